@@ -1,0 +1,28 @@
+import math
+from typing import Literal
+
+from pydantic import PositiveInt
+from torch import nn
+
+from spinbench import DataInfo, Model
+
+
+class Mlp(Model):
+    """Linear layers over the flattened input, with BatchNorm before each activation."""
+
+    version = "1"
+
+    hidden: list[PositiveInt] = [200, 100]
+    activation: Literal["relu", "tanh"] = "relu"
+    batch_norm: bool = True
+
+    def build(self, data: DataInfo) -> nn.Module:
+        layers: list[nn.Module] = [nn.Flatten()]
+        width = math.prod(data.input_shape)
+        for units in self.hidden:
+            layers.append(nn.Linear(width, units))
+            if self.batch_norm:
+                layers.append(nn.BatchNorm1d(units))
+            layers.append(nn.ReLU() if self.activation == "relu" else nn.Tanh())
+            width = units
+        return nn.Sequential(*layers, nn.Linear(width, data.outputs))

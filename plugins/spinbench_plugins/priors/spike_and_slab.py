@@ -1,0 +1,47 @@
+import math
+from typing import Annotated
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from spinbench import Posterior, Prior, State, Weights
+
+Probability = Annotated[float, Field(gt=0, lt=1)]
+
+
+class SpikeAndSlab(Prior):
+    """Each weight is N(0, slab_std²) with probability `inclusion`, and otherwise zero.
+
+    Each weight learns its own inclusion probability α, and
+    KL = KL(Bernoulli(α) || Bernoulli(inclusion)) + α KL(q || slab).
+    Gates multiply the weights: binary Concrete ones in training, so that the data move α,
+    and hard ones in prediction.
+    """
+
+    version = "1"
+
+    inclusion: Probability = 0.5
+    slab_std: PositiveFloat = 1.0
+    init_inclusion: Probability = 0.99
+    gate_temperature: PositiveFloat = 0.5
+
+    def setup(self, weights: Weights) -> State:
+        logit = math.log(self.init_inclusion / (1 - self.init_inclusion))
+        return {"logit": nn.Parameter(torch.full_like(weights.values, logit))}
+
+    def kl(self, q: Posterior, state: State) -> Tensor:
+        logit = state["logit"]
+        included = logit.sigmoid()
+        slab = F.logsigmoid(logit) - math.log(self.inclusion) + q.kl_to_normal(0.0, self.slab_std)
+        spike = F.logsigmoid(-logit) - math.log1p(-self.inclusion)
+        return included * slab + (1 - included) * spike
+
+    def sample(self, q: Posterior, state: State) -> Tensor:
+        noisy = state["logit"] + torch.rand_like(q.mean).logit(eps=1e-7)
+        gate = (noisy / self.gate_temperature).sigmoid() if q.training else noisy > 0
+        return q.sample() * gate
+
+    def posterior_mean(self, q: Posterior, state: State) -> Tensor:
+        return q.mean * state["logit"].sigmoid()

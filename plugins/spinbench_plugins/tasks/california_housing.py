@@ -1,0 +1,86 @@
+import io
+import tarfile
+import warnings
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spinbench import DataSource, InputError, Split, Task
+
+_ROWS, _COLUMNS = 20_640, 9
+_TEST_SHARE = 0.2
+_FILE = "cal_housing.data"
+
+
+class CaliforniaHousing(Task):
+    """Median house values, in $100,000, from scikit-learn's eight features (Pace and Barry)."""
+
+    version = "1"
+    folders = ("CaliforniaHousing", "california_housing")
+    model_options = {"mlp": {"hidden": [256, 256]}}
+
+    def load(self, split: str, source: DataSource) -> Split:
+        if source.folder is None:
+            features, values = _download(source.cache)
+        else:
+            features, values = _derive(_read_folder(source.folder))
+        in_test = np.random.RandomState(0).permutation(_ROWS) < _TEST_SHARE * _ROWS
+        rows = in_test == (split == "test")
+        return Split(features[rows], values[rows])
+
+
+def _derive(table: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    longitude, latitude, age, rooms, bedrooms, people, households, income, value = table.T
+    features = (
+        *(income, age, rooms / households, bedrooms / households),
+        *(people, people / households, latitude, longitude),
+    )
+    return np.column_stack(features), value / 100_000
+
+
+def _read_folder(folder: Path) -> NDArray[Any]:
+    candidates = (folder / _FILE, folder / "CaliforniaHousing" / _FILE, folder / "cal_housing.tgz")
+    path = next((candidate for candidate in candidates if candidate.is_file()), None)
+    if path is None:
+        raise InputError(
+            f"{folder}: has neither {_FILE} nor cal_housing.tgz. "
+            "Add one, or leave this folder out to download the data."
+        )
+    try:
+        raw = _unpack(path) if path.suffix == ".tgz" else path.read_bytes()
+        lines = io.StringIO(raw.decode("utf-8-sig"), newline=None).readlines()
+        table = np.loadtxt(lines, delimiter=",", ndmin=2) if raw.strip() else np.empty((0, 0))
+    except (EOFError, KeyError, OSError, ValueError, tarfile.TarError, zlib.error) as error:
+        reason = str(error).partition(";")[0].rstrip(".")
+        raise InputError(
+            f"{path}: is truncated or damaged ({reason}). Download it again."
+        ) from error
+    if table.shape != (_ROWS, _COLUMNS):
+        raise InputError(
+            f"{path}: is truncated or altered: it has {len(table)} rows of {table.shape[1]} "
+            f"numbers, not {_ROWS} of {_COLUMNS}. Download it again."
+        )
+    return table
+
+
+def _unpack(path: Path) -> bytes:
+    with tarfile.open(path) as archive:
+        member = archive.extractfile(f"CaliforniaHousing/{_FILE}")
+        return member.read() if member else b""
+
+
+def _download(cache: Path) -> tuple[NDArray[Any], NDArray[Any]]:
+    from sklearn.datasets import fetch_california_housing
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # one for each retry
+            features, values = fetch_california_housing(data_home=cache, return_X_y=True)
+    except OSError as error:
+        raise InputError(
+            f"california-housing: scikit-learn cannot download it ({error}). Check the connection, "
+            f"or put {_FILE} in DIR/california-housing/ and pass --data DIR."
+        ) from error
+    return features, values

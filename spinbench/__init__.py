@@ -1,0 +1,61 @@
+"""A benchmark suite for the priors of Bayesian neural networks.
+
+The names in `__all__` are the whole public interface; every submodule is private. They are
+imported on first use, so that `import spinbench` does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from spinbench.api import bayesianize as bayesianize
+    from spinbench.api import load as load
+    from spinbench.api import prior as prior
+    from spinbench.api import run as run
+    from spinbench.bayes.network import BayesianNetwork as BayesianNetwork
+    from spinbench.contracts.hooks import Predictions as Predictions
+    from spinbench.contracts.hooks import StageEvent as StageEvent
+    from spinbench.contracts.hooks import hookimpl as hookimpl
+    from spinbench.contracts.method import FitSetup as FitSetup
+    from spinbench.contracts.method import Method as Method
+    from spinbench.contracts.method import Trainer as Trainer
+    from spinbench.contracts.model import Model as Model
+    from spinbench.contracts.prior import Posterior as Posterior
+    from spinbench.contracts.prior import Prior as Prior
+    from spinbench.contracts.prior import State as State
+    from spinbench.contracts.prior import Weights as Weights
+    from spinbench.contracts.pruner import Pruner as Pruner
+    from spinbench.contracts.pruner import PruneStep as PruneStep
+    from spinbench.contracts.task import DataInfo as DataInfo
+    from spinbench.contracts.task import DataSource as DataSource
+    from spinbench.contracts.task import Split as Split
+    from spinbench.contracts.task import Task as Task
+    from spinbench.errors import InputError as InputError
+    from spinbench.suite.settings import FitSettings as FitSettings
+
+_EXPORTS = {
+    "api": ("bayesianize", "load", "prior", "run"),
+    "bayes.network": ("BayesianNetwork",),
+    "contracts.hooks": ("Predictions", "StageEvent", "hookimpl"),
+    "contracts.method": ("FitSetup", "Method", "Trainer"),
+    "contracts.model": ("Model",),
+    "contracts.prior": ("Posterior", "Prior", "State", "Weights"),
+    "contracts.pruner": ("Pruner", "PruneStep"),
+    "contracts.task": ("DataInfo", "DataSource", "Split", "Task"),
+    "errors": ("InputError",),
+    "suite.settings": ("FitSettings",),
+}
+_HOME = {name: module for module, names in _EXPORTS.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOME)
+
+    def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return import_module("importlib.metadata").version(__name__)
+        if name not in _HOME:
+            raise AttributeError(f"module 'spinbench' has no attribute '{name}'")
+        return getattr(import_module(f"spinbench.{_HOME[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

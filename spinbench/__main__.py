@@ -1,0 +1,3 @@
+from spinbench.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""A mean-field Gaussian posterior over any network."""

@@ -1,0 +1,94 @@
+"""What `plan`, `prepare` and `plugins` print."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from spinbench.errors import InputError
+from spinbench.execution.plan import Stage, with_ancestors
+from spinbench.execution.session import Session
+from spinbench.options import Place, show
+from spinbench.registry.registry import Registry
+from spinbench.registry.sources import KINDS
+from spinbench.report.formats import WIDTH, aligned
+
+
+def describe_plan(session: Session) -> str:
+    evaluations = session.evaluations()
+    stages, outstanding = with_ancestors(evaluations), set(session.outstanding())
+    sharers = Counter(stage for last in evaluations for stage in with_ancestors([last]))
+    certain = _certain(evaluations, outstanding)
+
+    def state(stage: Stage) -> str:
+        if stage in outstanding:
+            return "to run" if stage in certain else "if the search gets there"
+        return "cached" if session.is_stored(stage) else "not needed"
+
+    body = [[s.title, str(s.epochs or "-"), str(sharers[s]), state(s)] for s in stages]
+    cached = sum(line[-1] == "cached" for line in body)
+    epochs = sum(stage.epochs for stage in outstanding)
+    total = (
+        f"{len(evaluations)} rows from {len(stages)} stages: {cached} cached in "
+        f"{session.folder.path}, {len(outstanding)} to run, at most {epochs} epochs."
+    )
+    return "\n".join([*aligned(["stage", "epochs", "rows using it", "state"], body), "", total])
+
+
+def describe_splits(summaries: Sequence[Mapping[str, Any]]) -> str:
+    body = [
+        [
+            f"{split['task']}: {split['split']}",
+            f"{split['rows']}{' (partial)' * split['partial']}",
+            split["fingerprint"][:16],
+        ]
+        for split in summaries
+    ]
+    return "\n".join(aligned(["split", "rows", "fingerprint"], body))
+
+
+def describe_plugins(registry: Registry) -> str:
+    sections = []
+    for kind in KINDS:
+        lines = [f"{kind}s"]
+        for name in registry.names(kind):
+            lines.append(f"  {name}  ({', '.join(registry.origins(kind, name))})")
+            lines += map(_indented, _details(registry, kind, name))
+        sections.append("\n".join(lines))
+    for name, problem in registry.broken_hooks.items():
+        sections.append(f"hooks\n  {name}\n{_indented(f'unusable: {problem}')}")
+    return "\n\n".join(sections)
+
+
+def _certain(evaluations: Sequence[Stage], outstanding: set[Stage]) -> set[Stage]:
+    """What runs however the searches turn out."""
+    certain: set[Stage] = set()
+    pending = list(evaluations)
+    while pending:
+        stage = pending.pop()
+        if stage in outstanding and stage not in certain:
+            certain.add(stage)
+            pending += [*stage.parents.values(), *stage.candidates[:1]]
+    return certain
+
+
+def _details(registry: Registry, kind: str, name: str) -> list[str]:
+    try:
+        plugin = registry.plugin_class(kind, name, Place(""))
+    except InputError as error:
+        return [f"unusable: {error}"]
+    options = []
+    for option, field in plugin.model_fields.items():
+        if field.is_required():
+            options.append(f"{option} (required)")
+            continue
+        default = to_jsonable_python(field.get_default(call_default_factory=True), fallback=str)
+        options.append(f"{option} (optional)" if default is None else f"{option} = {show(default)}")
+    summary = (plugin.__doc__ or "").strip().splitlines()[:1]
+    return summary + [f"options: {', '.join(options)}"] * bool(options)
+
+
+def _indented(text: str) -> str:
+    return textwrap.fill(text, WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 8)

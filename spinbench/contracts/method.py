@@ -1,0 +1,70 @@
+"""The contract of a method: how a predictive distribution is fitted."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Protocol
+
+from torch import Tensor, nn
+
+from spinbench.contracts.plugin import PluginWithRecipe
+from spinbench.contracts.prior import Prior
+from spinbench.suite.settings import FitSettings
+
+NetworkName = Literal["fresh", "dense", "pruned"]
+
+
+@dataclass(frozen=True)
+class FitSetup:
+    """What a method builds its module from."""
+
+    settings: FitSettings
+    prior: Prior | None
+    network: Callable[[NetworkName], nn.Module]
+    """A new copy of an untrained network, or of one that the method or its prior `needs`."""
+
+
+class Trainer(Protocol):
+    """The core's training loop, under the `[fit]` settings, resuming where it was stopped."""
+
+    @property
+    def observations(self) -> int:
+        """The number of training observations."""
+
+    def train(
+        self,
+        module: nn.Module,
+        *,
+        penalty: Callable[[], Tensor] | None = None,
+        scales: Iterable[Tensor] = (),
+    ) -> None:
+        """Minimise the mean NLL plus `penalty()`. The parameters in `scales` get `scale_lr`."""
+
+
+class Method(PluginWithRecipe):
+    """Builds a module, fits it, and draws predictors from it."""
+
+    takes_prior: ClassVar[bool] = True
+    """False for a method that is listed under `baselines`."""
+
+    reads: ClassVar[Collection[str] | None] = None
+    """The `[fit]` keys that the result depends on. None means all of them."""
+
+    def needs(self, settings: FitSettings) -> Collection[str]:
+        """The trained networks that `build` asks for: "dense", "pruned", both or neither."""
+        return ()
+
+    @abstractmethod
+    def build(self, setup: FitSetup) -> nn.Module:
+        """The module before fitting. All that a fit changes must be in its `state_dict`."""
+
+    def fit(self, module: nn.Module, setup: FitSetup, trainer: Trainer) -> None:
+        """Fit `module` in place."""
+
+    def draws(self, module: nn.Module, count: int) -> Iterator[Callable[[Tensor], Tensor]]:
+        """Up to `count` fixed functions from inputs to outputs, whose mixture predicts."""
+        yield module
+
+    def report(self, module: nn.Module) -> Mapping[str, float | None]:
+        """Columns of the result that describe the fitted module, such as `kl`."""
+        return {}

@@ -1,0 +1,1 @@
+"""Splitting, fingerprinting and batching the data that tasks read."""

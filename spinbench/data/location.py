@@ -1,0 +1,35 @@
+"""Where a task's files are."""
+
+import os
+from pathlib import Path
+
+from spinbench.contracts.task import DataSource, Task
+from spinbench.errors import InputError
+from spinbench.registry.registry import Choice
+
+
+def data_root(given: str | Path | None) -> Path | None:
+    """The folder named by `--data`, else by SPINBENCH_DATA, else none."""
+    chosen = given or os.environ.get("SPINBENCH_DATA")
+    if not chosen:
+        return None
+    root = Path(chosen).expanduser()
+    if not root.is_dir():
+        origin = "--data" if given else "SPINBENCH_DATA"
+        raise InputError(f"{origin}: {root} is not a folder. Name the one that holds the data.")
+    return root
+
+
+def locate(task: Choice[Task], root: Path | None) -> DataSource:
+    names = (task.name, *task.plugin.folders)
+    candidates = [root / name for name in names] if root else []
+    if root and root.resolve().name in names:
+        candidates.append(root)
+    folder = next((candidate for candidate in candidates if candidate.is_dir()), None)
+    return DataSource(folder, _cache_root() / task.name)
+
+
+def _cache_root() -> Path:
+    if chosen := os.environ.get("SPINBENCH_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spinbench"

@@ -1,0 +1,98 @@
+"""The stages that make deterministic networks: dense training, pruning, and the search."""
+
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+from spinbench.bayes.layout import prunable_weights
+from spinbench.contracts.pruner import PruneStep
+from spinbench.data.batches import training_batches
+from spinbench.execution.job import Job, Record
+from spinbench.hashing import derive_seed
+from spinbench.training.loop import Objective
+from spinbench.training.task_network import TaskNetwork, mean_nll
+
+
+def run_dense(job: Job) -> Record:
+    network = job.network()
+    objective = Objective(lambda: job.validation_nll(network))
+    nll = job.train(network, job.stage.experiment.settings.dense, objective)
+    job.save({"module": network.state_dict()})
+    return {"sparsity": 0.0, "validation_nll": nll, "dense_validation_nll": nll}
+
+
+def run_prune(job: Job) -> Record:
+    settings, sparsity = job.stage.experiment.settings, job.stage.inputs["sparsity"]
+    previous = job.stage.parents["previous"]
+    dense_nll = job.need(previous)["result"]["dense_validation_nll"]
+    # The pruner gets a copy, so that nothing it does to the network reaches the fine-tuning.
+    masks = _choose_masks(job, job.network(previous), job.load(previous).get("masks", {}))
+    network = job.network(previous)
+    weights = prunable_weights(network)
+    factors = [masks[name].to(weight.dtype) for name, weight in weights.items()]
+
+    @torch.no_grad()
+    def hold_masks() -> None:
+        torch._foreach_mul_(list(weights.values()), factors)
+
+    hold_masks()
+    objective = Objective(
+        lambda: job.validation_nll(network),
+        after_step=hold_masks,
+        stop_at=dense_nll if settings.prune.early_stop else -torch.inf,
+    )
+    nll = job.train(network, settings.finetune, objective, sparsity)
+    job.save({"module": network.state_dict(), "masks": masks})
+    return {"sparsity": sparsity, "validation_nll": nll, "dense_validation_nll": dense_nll}
+
+
+def run_search(job: Job) -> Record:
+    """Take the last step before the first that stays above the dense NLL plus the tolerance."""
+    chosen = job.stage.parents["dense"]
+    result = job.need(chosen)["result"]
+    threshold = result["validation_nll"] + job.stage.inputs["tolerance"]
+    tried = []
+    for step in job.stage.candidates:
+        tried.append(job.need(step)["result"])
+        if tried[-1]["validation_nll"] > threshold:
+            break
+        chosen, result = step, tried[-1]
+    job.save(job.load(chosen))
+    return {**result, "tried": tried}
+
+
+def _choose_masks(
+    job: Job, network: TaskNetwork, stored: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    experiment = job.stage.experiment
+    weights = prunable_weights(network)
+    kept = {
+        name: stored.get(name, torch.ones_like(weight, dtype=torch.bool)).to(weight.device)
+        for name, weight in weights.items()
+    }
+
+    def losses() -> Iterator[Tensor]:
+        size, augment = experiment.settings.finetune.batch_size, experiment.settings.augment
+        seed = derive_seed(*job.stream("scores"))
+        for inputs, targets in training_batches(job.data("train"), size, augment, seed):
+            yield mean_nll(job.info.kind, network(inputs), targets)
+
+    step = PruneStep(network.eval(), weights, kept, job.stage.inputs["sparsity"], losses)
+    masks = dict(experiment.pruner.plugin.masks(step))
+    _check_masks(masks, step, f"the pruner '{experiment.pruner.name}'")
+    return masks
+
+
+def _check_masks(masks: Mapping[str, Tensor], step: PruneStep, pruner: str) -> None:
+    for name, before in step.kept.items():
+        mask = masks.get(name)
+        if mask is None or mask.shape != before.shape or mask.dtype != torch.bool:
+            raise ValueError(f"{pruner} must give {name} a boolean mask of {tuple(before.shape)}")
+        if (mask & ~before).any():
+            raise ValueError(f"{pruner} brought back weights of {name} that were already pruned")
+    total = sum(mask.numel() for mask in step.kept.values())
+    pruned = sum(int((~masks[name]).sum()) for name in step.kept)
+    # Rounding layer by layer may miss by one weight in each.
+    if abs(pruned - step.sparsity * total) > len(step.kept):
+        raise ValueError(f"{pruner} reached sparsity {pruned / total:.4f}, not {step.sparsity}")

@@ -1,0 +1,145 @@
+"""Expanding experiments into a graph of stages, each keyed by all that its result depends on."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from spinbench.data.catalog import SplitRef, splits_of
+from spinbench.hashing import digest
+from spinbench.suite.experiment import Experiment
+
+# Raise a kind's number with any change to the core that alters its results.
+_NUMERICS = {"dense": 1, "prune": 1, "search": 1, "fit": 1, "evaluate": 1}
+_TRAINED_UNDER = {"dense": "dense", "prune": "finetune", "fit": "fit"}
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    kind: str
+    title: str
+    inputs: Mapping[str, Any]
+    """What the key is the digest of."""
+    experiment: Experiment
+    """Any one of the experiments that share this stage."""
+    splits: Mapping[str, SplitRef]
+    parents: Mapping[str, "Stage"] = field(default_factory=dict)
+    candidates: tuple["Stage", ...] = ()
+    """For a search, the pruning steps that it runs until one fails to recover."""
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.inputs)
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}-{self.key[:24]}"
+
+    @property
+    def epochs(self) -> int:
+        """The most that it trains for."""
+        return int(self.inputs.get(_TRAINED_UNDER.get(self.kind, ""), {}).get("epochs", 0))
+
+
+def with_ancestors(
+    stages: Iterable[Stage], skip: Callable[[Stage], bool] = lambda _: False
+) -> list[Stage]:
+    """Each stage once, after all that it may need. What is skipped needs nothing."""
+    ordered: dict[Stage, None] = {}
+
+    def visit(stage: Stage) -> None:
+        if stage not in ordered and not skip(stage):
+            for earlier in (*stage.parents.values(), *stage.candidates):
+                visit(earlier)
+            ordered[stage] = None
+
+    for stage in stages:
+        visit(stage)
+    return list(ordered)
+
+
+class Planner:
+    """`splits` is the run folder's record of its data. Stages on other data are never cached."""
+
+    def __init__(self, splits: Mapping[str, Any], limit: int | None, metrics: list[str]) -> None:
+        self._splits, self._limit, self._metrics = splits, limit, metrics
+        self._stages: dict[str, Stage] = {}
+
+    def evaluation(self, experiment: Experiment) -> Stage:
+        """The last stage of an experiment, from which the others hang."""
+        settings = {
+            "evaluate": experiment.settings.evaluate.model_dump(exclude={"batch_size"}),
+            "ood": [task.title for task in experiment.ood],
+            "metrics": self._metrics,
+        }
+        parents = {"fit": self._fit(experiment)}
+        return self._stage("evaluate", f"score {experiment.label}", experiment, settings, parents)
+
+    def _fit(self, experiment: Experiment) -> Stage:
+        reads = experiment.method.plugin.reads
+        settings = {
+            "method": experiment.method.describe(),
+            "prior": experiment.prior.describe() if experiment.prior else None,
+            "fit": experiment.settings.fit.model_dump(include=None if reads is None else {*reads}),
+        }
+        parents = {
+            name: self._dense(experiment) if name == "dense" else self._pruned(experiment)
+            for name in sorted(experiment.networks)
+        }
+        return self._stage("fit", f"fit {experiment.label}", experiment, settings, parents)
+
+    def _dense(self, experiment: Experiment) -> Stage:
+        settings = {"dense": experiment.settings.dense.model_dump()}
+        return self._stage("dense", "dense network", experiment, settings, {})
+
+    def _pruned(self, experiment: Experiment) -> Stage:
+        target, prune = experiment.sparsity, experiment.settings.prune
+        levels = prune.steps
+        if isinstance(target, float):
+            levels = [level for level in (*levels, target) if 0 < level <= target]
+        chain = [self._dense(experiment)]
+        for level in dict.fromkeys(levels):
+            settings = {
+                "sparsity": level,
+                "pruner": experiment.pruner.describe(),
+                "finetune": experiment.settings.finetune.model_dump(),
+                "early_stop": prune.early_stop,
+            }
+            title = f"prune to {100 * level:g} %"
+            chain.append(self._stage("prune", title, experiment, settings, {"previous": chain[-1]}))
+        if target != "max":
+            return chain[-1]
+        search = {"tolerance": prune.tolerance, "last_step": chain[-1].key}
+        parents, steps = {"dense": chain[0]}, tuple(chain[1:])
+        return self._stage("search", "maximum sparsity", experiment, search, parents, steps)
+
+    def _stage(
+        self,
+        kind: str,
+        title: str,
+        experiment: Experiment,
+        settings: Mapping[str, Any],
+        parents: Mapping[str, Stage],
+        candidates: tuple[Stage, ...] = (),
+    ) -> Stage:
+        splits = splits_of(experiment, self._limit)
+        if kind != "evaluate":
+            splits = {role: splits[role] for role in ("train", "validation")}
+        inputs = {
+            "kind": kind,
+            "numerics": _NUMERICS[kind],
+            "precision": "float32",
+            "seed": experiment.seed,
+            "data": {role: self._fingerprint(ref) for role, ref in splits.items()},
+            "model": experiment.model.describe(),
+            "augment": experiment.settings.augment.model_dump(),
+            "parents": {role: parent.key for role, parent in parents.items()},
+            **settings,
+        }
+        title = f"{experiment.task.name}/{experiment.model.name} seed {experiment.seed}: {title}"
+        stage = Stage(kind, title, inputs, experiment, splits, parents, candidates)
+        return self._stages.setdefault(stage.key, stage)
+
+    def _fingerprint(self, ref: SplitRef) -> str:
+        known = self._splits.get(ref.id)
+        return known["fingerprint"] if known else f"unread {ref.id}"

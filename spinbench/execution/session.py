@@ -1,0 +1,121 @@
+"""A suite and a run folder: checking the data, planning, and running."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from spinbench.contracts.hooks import StageEvent
+from spinbench.data.catalog import Catalog, splits_of
+from spinbench.data.location import data_root
+from spinbench.data.splits import info_of
+from spinbench.errors import InputError
+from spinbench.execution.executor import Executor, StageError
+from spinbench.execution.plan import Planner, Stage, with_ancestors
+from spinbench.options import Place
+from spinbench.report.rows import Row, resolve_row
+from spinbench.store.folder import RunFolder
+from spinbench.suite.experiment import Experiment
+from spinbench.suite.suite import Suite
+
+_log = logging.getLogger("spinbench")
+
+
+class Session:
+    def __init__(
+        self, suite: Suite, out: str | Path | None, data: str | Path | None, limit: int | None
+    ) -> None:
+        if limit is not None and limit < 2:
+            raise InputError(f"--limit: must be at least 2 rows, not {limit}.")
+        self.suite = suite
+        self.folder = RunFolder(Path(out).expanduser() if out else suite.default_out)
+        self._limit = limit
+        self._catalog = Catalog(data_root(data))
+        self._splits = self.folder.splits()
+        self._planner = Planner(self._splits, limit, suite.registry.metrics_versions())
+
+    def prepare(self) -> list[dict[str, Any]]:
+        """Read and check the data of the selection, and record it. Returns a summary per split."""
+        summaries: dict[str, dict[str, Any]] = {}
+        benchmarks = {experiment.benchmark: experiment for experiment in self.suite.selected}
+        for experiment in benchmarks.values():
+            for ref in splits_of(experiment, self._limit).values():
+                if ref.id not in summaries:
+                    summaries[ref.id] = self._catalog.summary(ref)
+            self._check_fit_for_data(experiment)
+        self.folder.create()
+        self.folder.update_splits(summaries)
+        self._splits.update(summaries)
+        return list(summaries.values())
+
+    def evaluations(self) -> list[Stage]:
+        return [self._planner.evaluation(experiment) for experiment in self.suite.selected]
+
+    def outstanding(self) -> list[Stage]:
+        """The stages that a run may have to execute, in order."""
+        return with_ancestors(self.evaluations(), skip=self.is_stored)
+
+    def is_stored(self, stage: Stage) -> bool:
+        return self.folder.stage(stage.name).record() is not None
+
+    def run(self, device: torch.device, observer: Callable[[StageEvent], None]) -> list[Row]:
+        """Run the selection, after `prepare`. A stage's failure ends up in its rows."""
+        entries = [self._entry(experiment) for experiment in self.suite.selected]
+        self.folder.update_rows(lambda earlier: self._merge_rows(earlier, entries))
+        executor = Executor(self.folder, self._catalog, device, self.suite.registry.hook, observer)
+        for evaluation in self.evaluations():
+            with suppress(StageError):
+                executor.finish(evaluation)
+        return [resolve_row(self.folder, entry) for entry in entries]
+
+    def _check_fit_for_data(self, experiment: Experiment) -> None:
+        place = Place(str(self.suite.path), experiment.benchmark)
+        info = info_of(self._catalog.get(splits_of(experiment, self._limit)["train"]))
+        augment = experiment.settings.augment
+        if len(info.input_shape) != 3 and (augment.crop or augment.flip):
+            place.fail("[augment] is for images, and this task has none. Remove it.")
+        try:
+            experiment.model.plugin.build(info)
+        except InputError as error:
+            place.fail(str(error))
+        except Exception:
+            # Not bad input: its stages will fail the same way, with a log, and others still run.
+            _log.debug("The model '%s' could not be built.", experiment.model.name, exc_info=True)
+
+    def _entry(self, experiment: Experiment) -> dict[str, Any]:
+        evaluation = self._planner.evaluation(experiment)
+        splits = [self._splits.get(ref.id, {}) for ref in evaluation.splits.values()]
+        prior = experiment.prior
+        return {
+            **experiment.identity(),
+            "partial": any(split.get("partial") for split in splits),
+            "data_dependent": bool(prior.plugin.needs) if prior else None,
+            "limit": self._limit,
+            "settings": experiment.describe(),
+            "fit": evaluation.parents["fit"].name,
+            "evaluate": evaluation.name,
+        }
+
+    def _merge_rows(self, earlier: list[Any], selected: list[Any]) -> list[Any]:
+        """Other suites' rows, and this suite's as it stands now, as far as they were ever run.
+
+        So runs with different `--only` flags add up, and rows under old settings never mix in.
+        """
+        own = [row for row in earlier if row["suite"] == self.suite.name]
+        started = {row["evaluate"] for row in (*own, *selected)}
+        current = [
+            entry
+            for entry in map(self._entry, self.suite.experiments)
+            if entry["evaluate"] in started or self.folder.stage(entry["evaluate"]).record()
+        ]
+        dropped = {row["evaluate"] for row in own} - {entry["evaluate"] for entry in current}
+        if dropped:
+            _log.warning(
+                "Earlier rows that no longer match the suite leave the results: %d. "
+                "Their stages are kept, so the earlier command brings them back.",
+                len(dropped),
+            )
+        return [row for row in earlier if row["suite"] != self.suite.name] + current

@@ -1,0 +1,1 @@
+"""Scores computed from a network's draws."""

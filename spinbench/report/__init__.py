@@ -1,0 +1,1 @@
+"""Result rows, their aggregation over seeds, and the output formats."""

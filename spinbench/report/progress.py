@@ -1,0 +1,122 @@
+"""A run's progress on stderr: live bars on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Column
+
+from spinbench.contracts.hooks import StageEvent
+from spinbench.execution.plan import Stage
+
+_SECONDS_BETWEEN_LINES = 10.0
+_EPOCH_VALUES = {"nll": "NLL", "kl": "KL", "validation_nll": "val NLL"}
+_SCORE_VALUES = {"accuracy": "accuracy", "rmse": "RMSE", "nll": "NLL"}
+_NETWORK_VALUES = {"sparsity": "sparsity", "validation_nll": "val NLL"}
+
+
+class Progress:
+    """An observer of the stages that are outstanding. Use it as a context manager."""
+
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self._stages = {stage.key: stage for stage in stages}
+        self._epochs_left = {stage.key: stage.epochs for stage in stages}
+        self._epochs_done = 0
+        self._began = self._last_line = time.monotonic()
+        self._last_epoch = ""
+        self._console = Console(file=sys.stderr, markup=False, highlight=False, emoji=False)
+        self._bars = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),
+            bars.BarColumn(bar_width=12),
+            bars.TextColumn("{task.fields[note]}", markup=False, table_column=Column(no_wrap=True)),
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+        )
+        self._live = self._console.is_interactive and sys.stderr.isatty()
+        self._stage_bar = self._bars.add_task("", note="")
+        self._run_bar = self._bars.add_task("all stages", note="")
+
+    def __enter__(self) -> Self:
+        if not self._stages:
+            self._say("Everything is cached: nothing to train.")
+        elif self._live:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._bars.stop()
+
+    def __call__(self, event: StageEvent) -> None:
+        if event.type == "started":
+            self._last_epoch = ""
+            total = event.epochs or None
+            self._bars.reset(self._stage_bar, total=total, description=event.title, note="")
+        elif event.type == "epoch":
+            self._epoch(event)
+        else:
+            self._ended(event)
+        total = self._epochs_done + sum(self._epochs_left.values())
+        note = f"{self._position()}  {self._time_left()}"
+        self._bars.update(self._run_bar, completed=self._epochs_done, total=total, note=note)
+
+    def _epoch(self, event: StageEvent) -> None:
+        self._epochs_done += 1
+        if event.key in self._epochs_left:
+            self._epochs_left[event.key] = event.epochs - event.epoch
+        values = {name: value for name, value in event.values.items() if value or name != "kl"}
+        note = self._last_epoch = f"{event.epoch}/{event.epochs}  {_spell(values, _EPOCH_VALUES)}"
+        self._bars.update(self._stage_bar, completed=event.epoch, note=note)
+        if not self._live and time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._say(f"{event.title}  epoch {note}  {self._time_left()}")
+
+    def _ended(self, event: StageEvent) -> None:
+        self._settle(event.key, failed=event.type == "failed")
+        if event.type == "failed":
+            self._say(f"[{self._position()}] {event.title}  {event.message}", style="red")
+            return
+        if event.kind == "evaluate":
+            outcome = _spell(event.values, _SCORE_VALUES)
+        elif event.kind == "fit":
+            outcome = self._last_epoch and f"epoch {self._last_epoch}"
+        else:
+            outcome = _spell(event.values, _NETWORK_VALUES)
+        if outcome and not (self._live and event.kind == "fit"):
+            left = "" if self._live else self._time_left()
+            self._say(f"[{self._position()}] {event.title}  {outcome}  {left}".rstrip())
+
+    def _settle(self, key: str, failed: bool) -> None:
+        """Stop counting a stage, and the stages that will not run now that it has ended."""
+        self._epochs_left.pop(key, None)
+        if failed:
+            for waiting in list(self._epochs_left):
+                stage = self._stages[waiting]
+                if any(parent.key == key for parent in stage.parents.values()):
+                    self._settle(waiting, failed)
+        if key in self._stages and self._stages[key].candidates:
+            for step in reversed(self._stages[key].candidates):
+                if not any(step in self._stages[k].parents.values() for k in self._epochs_left):
+                    self._epochs_left.pop(step.key, None)
+
+    def _position(self) -> str:
+        return f"{len(self._stages) - len(self._epochs_left)}/{len(self._stages)}"
+
+    def _time_left(self) -> str:
+        epochs = sum(self._epochs_left.values())
+        if not (self._epochs_done and epochs):
+            return ""
+        seconds = round((time.monotonic() - self._began) / self._epochs_done * epochs)
+        return f"about {seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02} left"
+
+    def _say(self, line: str, style: str | None = None) -> None:
+        self._last_line = time.monotonic()
+        self._console.print(line, style=style if self._live else None, soft_wrap=True)
+
+
+def _spell(values: Mapping[str, float], names: Mapping[str, str]) -> str:
+    return "  ".join(f"{word} {values[key]:.4g}" for key, word in names.items() if key in values)

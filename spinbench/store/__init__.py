@@ -1,0 +1,1 @@
+"""The run folder. Nothing that reads results may import torch."""

@@ -1,0 +1,1 @@
+"""From a TOML file and command-line flags to fully resolved experiments."""

@@ -1,0 +1,174 @@
+"""Expanding one benchmark into experiments, with its layers merged in order of precedence."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from spinbench.contracts.model import Model
+from spinbench.contracts.task import Task
+from spinbench.options import Place
+from spinbench.registry.registry import Choice, Registry
+from spinbench.suite.entries import Entry, Sparsity, read_entries
+from spinbench.suite.experiment import Experiment
+from spinbench.suite.layers import (
+    Layer,
+    check_layer,
+    last_value,
+    merged_plugin,
+    merged_table,
+    plugin_table,
+    split_name,
+)
+from spinbench.suite.protocols import DEFAULTS, PROTOCOLS
+from spinbench.suite.settings import TABLES, Settings
+
+_DEFAULTS = Layer(DEFAULTS, Place("the defaults"))
+
+
+class Benchmark:
+    """A task and a model, under the layers that the file and the command line give them."""
+
+    def __init__(
+        self, suite: str, written: Sequence[Layer], flags: Sequence[Layer], registry: Registry
+    ) -> None:
+        self._suite, self._written, self._flags, self._registry = suite, written, flags, registry
+        self._place = written[-1].place
+        chosen = [_DEFAULTS, *written, *flags]
+        self._protocol: str = last_value(chosen, "protocol")[0]
+        self._task: Choice[Task] = registry.choose("task", *self._plugin(chosen, "task"))
+        name, options, place = self._plugin(chosen, "model")
+        options = {**self._task.plugin.model_options.get(name, {}), **options}
+        self._model: Choice[Model] = registry.choose("model", name, options, place)
+        self._recipes = [
+            _DEFAULTS,
+            Layer(PROTOCOLS[self._protocol], Place(f"the protocol '{self._protocol}'")),
+            self._recipe(self._task),
+            self._recipe(self._model),
+        ]
+        self._layers = [*self._recipes, *written, *flags]
+        self._ood = self._read_ood()
+        self.title = f"{self._task.title} / {self._model.title} / {self._protocol}"
+
+    def experiments(self) -> list[Experiment]:
+        """Seed by seed, so that a run that is cut short has compared everything on some seeds."""
+        templates: dict[str, Experiment] = {}
+        for method, prior in self._pairs():
+            template = self._template(method, prior)
+            if template.label in templates:
+                (prior or method).place.fail(
+                    f"'{template.label}' is listed twice. Remove one, or give each its own label."
+                )
+            templates[template.label] = template
+        if not templates:
+            self._place.fail('there is nothing to run. Add priors = ["gaussian"], or baselines.')
+        seeds, _ = last_value(self._layers, "seeds")
+        return [replace(t, seed=seed) for seed in seeds for t in templates.values()]
+
+    def _pairs(self) -> Iterator[tuple[Entry, Entry | None]]:
+        for baseline in self._entries("baselines", "method"):
+            if baseline.choice.plugin.takes_prior:
+                baseline.place.fail(f"'{baseline.choice.name}' needs a prior. Move it to methods.")
+            yield baseline, None
+        methods = self._entries("methods", "method")
+        for prior in self._entries("priors", "prior"):
+            own = prior.method is not None and read_entries(
+                "method", prior.method, prior.place / "method", self._registry
+            )
+            if not (own or methods):
+                last_value(self._layers, "methods")[1].fail("is empty. Remove it, or list one.")
+            for method in own or methods:
+                if not method.choice.plugin.takes_prior:
+                    method.place.fail(f"'{method.choice.name}' takes no prior. Use baselines.")
+                yield method, prior
+
+    def _template(self, method: Entry, prior: Entry | None) -> Experiment:
+        entries = [method, prior] if prior else [method]
+        layers = [
+            *self._recipes,
+            self._recipe(method.choice),
+            *self._written,
+            *(entry.layer for entry in entries),
+            *self._flags,
+        ]
+        settings = _settings(layers)
+        networks = set(method.choice.plugin.needs(settings.fit))
+        if prior and prior.choice.plugin.needs:
+            networks.add(prior.choice.plugin.needs)
+        sparsity = _sparsity(entries, prunes="pruned" in networks)
+        return Experiment(
+            suite=self._suite,
+            benchmark=self.title,
+            protocol=self._protocol,
+            label=_label(method, prior, sparsity),
+            seed=0,
+            task=self._task,
+            ood=self._ood,
+            model=self._model,
+            method=method.choice,
+            prior=prior.choice if prior else None,
+            pruner=self._registry.choose("pruner", *self._plugin(layers, "pruner")),
+            networks=frozenset(networks),
+            sparsity=sparsity,
+            settings=settings,
+        )
+
+    def _entries(self, key: str, kind: str) -> list[Entry]:
+        values, place = last_value(self._layers, key)
+        return [
+            entry
+            for index, value in enumerate(values)
+            for entry in read_entries(kind, value, place / index, self._registry)
+        ]
+
+    def _read_ood(self) -> tuple[Choice[Task], ...]:
+        values, list_place = last_value(self._layers, "ood")
+        tasks: list[Choice[Task]] = []
+        for index, value in enumerate(values):
+            place = list_place / index
+            task = self._registry.choose(
+                "task", *split_name(plugin_table(value, place), place), place
+            )
+            if task in (self._task, *tasks):
+                place.fail(f"'{task.name}' is already in this benchmark. Name other data.")
+            tasks.append(task)
+        return tuple(tasks)
+
+    def _plugin(self, layers: Sequence[Layer], key: str) -> tuple[str, dict[str, Any], Place]:
+        found = merged_plugin(layers, key)
+        if found is None:
+            known = ", ".join(self._registry.names(key))
+            self._place.fail(f'no {key} is given. Add {key} = "...", one of: {known}.')
+        table, place = found
+        return *split_name(table, place), place
+
+    def _recipe(self, choice: Choice[Any]) -> Layer:
+        place = Place(f"the recipe of '{choice.name}'")
+        return check_layer(choice.plugin.recipe(self._protocol), place)
+
+
+def _settings(layers: Sequence[Layer]) -> Settings:
+    tables = {name: merged_table(layers, name) for name in TABLES}
+    tables["finetune"] = {**tables["dense"], **tables["finetune"]}
+    return Settings.model_validate(tables, strict=False)
+
+
+def _sparsity(entries: Sequence[Entry], prunes: bool) -> Sparsity | None:
+    if prunes:
+        named = [entry.sparsity for entry in entries if entry.sparsity is not None]
+        return named[-1] if named else "max"
+    for entry in entries:
+        if entry.sparsity is not None or "pruner" in entry.layer.values:
+            key = "pruner" if entry.sparsity is None else "sparsity"
+            (entry.place / key).fail(f"'{entries[-1].choice.name}' prunes nothing. Remove it.")
+    return None
+
+
+def _label(method: Entry, prior: Entry | None, sparsity: Sparsity | None) -> str:
+    if prior is None:
+        return method.label(sparsity)
+    method_label, prior_label = method.label(None), prior.label(sparsity)
+    varies = any(key.partition(".")[0] == "method" for key in prior.grid_point)
+    named_in_full = prior.given_label is not None and prior.method is not None and not varies
+    if named_in_full or [method_label] == DEFAULTS["methods"]:
+        return prior_label
+    return f"{method_label}: {prior_label}"

@@ -1,0 +1,59 @@
+"""One row of the results, with every setting resolved."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from spinbench.contracts.method import Method
+from spinbench.contracts.model import Model
+from spinbench.contracts.prior import Prior
+from spinbench.contracts.pruner import Pruner
+from spinbench.contracts.task import Task
+from spinbench.registry.registry import Choice
+from spinbench.suite.entries import Sparsity
+from spinbench.suite.settings import Settings
+
+
+@dataclass(frozen=True)
+class Experiment:
+    suite: str
+    benchmark: str
+    protocol: str
+    label: str
+    seed: int
+    task: Choice[Task]
+    ood: tuple[Choice[Task], ...]
+    model: Choice[Model]
+    method: Choice[Method]
+    prior: Choice[Prior] | None
+    pruner: Choice[Pruner]
+    networks: frozenset[str]
+    """The trained networks that the fit starts from: "dense", "pruned", both or neither."""
+    sparsity: Sparsity | None
+    settings: Settings
+
+    def identity(self) -> dict[str, Any]:
+        """What a result is known by. `sparsity` is the one asked for, so it may be "max"."""
+        return {
+            "suite": self.suite,
+            "benchmark": self.benchmark,
+            "task": self.task.name,
+            "model": self.model.name,
+            "protocol": self.protocol,
+            "method": self.method.name,
+            "prior": self.prior.name if self.prior else None,
+            "label": self.label,
+            "sparsity": self.sparsity,
+            "seed": self.seed,
+        }
+
+    def describe(self) -> dict[str, Any]:
+        """Every value used, with defaults filled in."""
+        return {
+            "task": self.task.describe(),
+            "ood": [task.describe() for task in self.ood],
+            "model": self.model.describe(),
+            "method": self.method.describe(),
+            "prior": self.prior.describe() if self.prior else None,
+            "pruner": self.pruner.describe() if "pruned" in self.networks else None,
+            **self.settings.model_dump(mode="json"),
+        }

@@ -1,0 +1,36 @@
+"""The defaults under every suite. A protocol is a named set of them."""
+
+import math
+from typing import Any
+
+DEFAULTS: dict[str, Any] = {
+    "protocol": "elbo",
+    "seeds": [0],
+    "pruner": "magnitude",
+    "priors": [],
+    "methods": ["mean-field"],
+    "baselines": [],
+    "ood": [],
+    "finetune": {"lr": 0.001, "keep": "best"},
+}
+
+PROTOCOLS: dict[str, dict[str, Any]] = {
+    "elbo": {
+        "fit": {
+            "optimizer": "adam",
+            "lr": 0.001,
+            "scale_lr": 0.01,
+            "final_lr": 0.0,
+            "keep": "last",
+        },
+    },
+    "paper": {
+        "fit": {
+            "kl": "tensor-mean",
+            "start": "random",
+            "init_std": round(math.log1p(math.exp(-3)), 8),
+            "validation_average": "logits",
+        },
+        "evaluate": {"average": "logits"},
+    },
+}

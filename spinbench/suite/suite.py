@@ -1,0 +1,58 @@
+"""A whole suite, read and checked without touching any data."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from spinbench.options import Place
+from spinbench.registry.registry import Registry
+from spinbench.suite.benchmark import Benchmark
+from spinbench.suite.document import find_suite, read_document
+from spinbench.suite.experiment import Experiment
+from spinbench.suite.flags import flag_layers, select
+from spinbench.suite.layers import Layer, SuiteKeys, check_layer, last_value
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    path: Path
+    registry: Registry
+    experiments: list[Experiment]
+    selected: list[Experiment]
+    """Those of `experiments` that `--only` leaves."""
+
+    @property
+    def default_out(self) -> Path:
+        return Path("runs", re.sub(r"[^\w.-]+", "-", self.name)[:60].strip(".-") or "suite")
+
+
+def load_suite(
+    reference: str | Path,
+    *,
+    assignments: Mapping[str, Any] | None = None,
+    epochs: int | None = None,
+    only: Mapping[str, Any] | None = None,
+) -> Suite:
+    path = find_suite(reference)
+    top = check_layer(read_document(path), Place(str(path)), SuiteKeys)
+    flags = flag_layers(assignments or {}, epochs)
+    unset = Layer({"name": path.stem, "plugins": [], "benchmarks": []}, top.place)
+    name, _ = last_value([unset, top, *flags], "name")
+    files, _ = last_value([unset, top, *flags], "plugins")
+    tables, place = last_value([unset, top, *flags], "benchmarks")
+    registry = Registry(path.parent / Path(file).expanduser() for file in files)
+
+    scopes = [[top, check_layer(table, place / index)] for index, table in enumerate(tables)]
+    experiments: list[Experiment] = []
+    titles: Counter[str] = Counter()
+    for written in scopes or [[top]]:
+        benchmark = Benchmark(name, written, flags, registry)
+        titles[benchmark.title] += 1
+        if titles[benchmark.title] > 1:
+            benchmark.title += f" #{titles[benchmark.title]}"
+        experiments += benchmark.experiments()
+    return Suite(name, path, registry, experiments, select(experiments, only or {}))

@@ -1,0 +1,143 @@
+"""The training loop of dense training, fine-tuning and inference alike."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from spinbench.data.batches import DeviceSplit, batch_sizes, training_batches
+from spinbench.errors import DivergenceError
+from spinbench.hashing import derive_seed
+from spinbench.store.tensors import read_tensors, write_tensors
+from spinbench.suite.settings import AugmentSettings, TrainingSettings
+from spinbench.training.optimizer import ScheduledOptimizer
+from spinbench.training.task_network import mean_nll
+
+Epoch = dict[str, float]
+
+# A loss this many times that of the first step has blown up, even if it is still finite.
+_BLOW_UP = 1e4
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What differs between the kinds of training."""
+
+    validation_nll: Callable[[], float]
+    penalty: Callable[[], Tensor] | None = None
+    scales: Iterable[Tensor] = ()
+    scale_lr: float | None = None
+    after_step: Callable[[], None] | None = None
+    stop_at: float = -math.inf
+    """Training ends with the first epoch whose validation NLL is at most this."""
+
+
+@dataclass
+class History:
+    """Each epoch's `nll`, `kl` (the penalty as it enters the loss), `validation_nll`, `seconds`."""
+
+    epochs: list[Epoch] = field(default_factory=list)
+    kept: int = 0
+    first_loss: float = 0.0
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Every epoch seeds itself from `stream`, so a resumed run repeats an undisturbed one."""
+
+    kind: str
+    data: DeviceSplit
+    settings: TrainingSettings
+    augment: AugmentSettings
+    stream: tuple[object, ...]
+    checkpoint: Path
+    on_epoch: Callable[[History], None]
+
+    def train(self, module: nn.Module, objective: Objective) -> History:
+        """Train `module` in place, and leave it at the epoch that `settings.keep` chooses."""
+        settings = self.settings
+        steps = len(batch_sizes(len(self.data), settings.batch_size))
+        optimizer = ScheduledOptimizer(
+            module, settings, steps * settings.epochs, objective.scales, objective.scale_lr
+        )
+        history, best = self._resume(module, optimizer)
+        while not self._finished(history, objective):
+            began, number = time.perf_counter(), len(history.epochs)
+            nll, kl, first_loss = self._epoch(module, objective, optimizer, number, number * steps)
+            if number == 0:
+                history.first_loss = first_loss
+            if not nll + kl <= _BLOW_UP * max(1.0, abs(history.first_loss)):
+                raise self._diverged("the loss", number, nll + kl)
+            torch.manual_seed(derive_seed(*self.stream, "validation"))
+            validation_nll = objective.validation_nll()
+            if not math.isfinite(validation_nll + nll + kl):
+                raise self._diverged("the validation NLL", number, validation_nll)
+
+            if settings.keep == "last":
+                history.kept = number
+            elif number == 0 or validation_nll < history.epochs[history.kept]["validation_nll"]:
+                history.kept = number
+                best = {name: value.clone() for name, value in module.state_dict().items()}
+            seconds = time.perf_counter() - began
+            history.epochs.append(
+                {"nll": nll, "kl": kl, "validation_nll": validation_nll, "seconds": seconds}
+            )
+            groups = {"module": module.state_dict(), "optimizer": optimizer.state(), "best": best}
+            write_tensors(self.checkpoint, groups, {"history": vars(history)})
+            self.on_epoch(history)
+        if best:
+            module.load_state_dict(best)
+        return history
+
+    def _epoch(
+        self,
+        module: nn.Module,
+        objective: Objective,
+        optimizer: ScheduledOptimizer,
+        number: int,
+        first_step: int,
+    ) -> tuple[float, float, float]:
+        torch.manual_seed(derive_seed(*self.stream, "noise", number))
+        seed = derive_seed(*self.stream, "batches", number)
+        batches = training_batches(self.data, self.settings.batch_size, self.augment, seed)
+        no_penalty = torch.zeros((), device=self.data.inputs.device)
+        losses = []
+        module.train()
+        for step, (inputs, targets) in enumerate(batches, first_step):
+            nll = mean_nll(self.kind, module(inputs), targets)
+            penalty = objective.penalty() if objective.penalty else no_penalty
+            (nll + penalty).backward()
+            optimizer.step(step)
+            if objective.after_step:
+                objective.after_step()
+            losses.append(torch.stack([nll.detach(), penalty.detach()]))
+        # The epoch's only read from the device.
+        table = torch.stack(losses).cpu().double()
+        rows = torch.tensor(batch_sizes(len(self.data), self.settings.batch_size)).double()
+        mean_loss, mean_penalty = (rows @ table / rows.sum()).tolist()
+        return mean_loss, mean_penalty, table[0].sum().item()
+
+    def _finished(self, history: History, objective: Objective) -> bool:
+        epochs = history.epochs
+        recovered = bool(epochs) and epochs[-1]["validation_nll"] <= objective.stop_at
+        return recovered or len(epochs) == self.settings.epochs
+
+    def _resume(
+        self, module: nn.Module, optimizer: ScheduledOptimizer
+    ) -> tuple[History, dict[str, Tensor]]:
+        try:
+            groups, notes = read_tensors(self.checkpoint)
+        except (FileNotFoundError, SafetensorError):
+            return History(), {}
+        module.load_state_dict(groups["module"])
+        optimizer.load_state(groups.get("optimizer", {}))
+        return History(**notes["history"]), groups.get("best", {})
+
+    def _diverged(self, what: str, number: int, value: float) -> DivergenceError:
+        outcome = f"grew to {value:.2g}" if math.isfinite(value) else "stopped being finite"
+        return DivergenceError(f"{what} {outcome} in epoch {number + 1}")
