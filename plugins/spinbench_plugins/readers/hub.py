@@ -37,9 +37,12 @@ def _download(
     repository: str, split: str, columns: tuple[str, str], shape: tuple[int, int, int], task: str
 ) -> dict[str, NDArray[Any]]:
     import datasets
+    import huggingface_hub
 
     image_column, label_column = columns
     try:
+        # One plain request first: `datasets` retries a dead connection at length, and loudly.
+        huggingface_hub.dataset_info(repository, timeout=15)
         # Asked for a split by name, `datasets` would download all the others too.
         files = datasets.load_dataset_builder(repository).config.data_files[split]
         rows = datasets.load_dataset("parquet", data_files={"rows": list(files)}, split="rows")

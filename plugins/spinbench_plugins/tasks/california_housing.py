@@ -2,6 +2,7 @@ import io
 import tarfile
 import warnings
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,11 @@ class CaliforniaHousing(Task):
     version = "1"
     folders = ("CaliforniaHousing", "california_housing")
     model_options = {"mlp": {"hidden": [256, 256]}}
+
+    def recipe(self, protocol: str) -> Mapping[str, Any]:
+        # At the protocol's 0.1, SPIN's pull on the small output layer and the curvature of the
+        # Gaussian likelihood together make SGD diverge. The lower rate holds for every prior.
+        return {"fit": {"lr": 0.01}} if protocol == "paper" else {}
 
     def load(self, split: str, source: DataSource) -> Split:
         if source.folder is None:
