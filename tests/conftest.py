@@ -1,0 +1,83 @@
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from spinbench.cli.app import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+_REAL_DATA = os.environ.get("SPINBENCH_DATA") and Path(os.environ["SPINBENCH_DATA"]).resolve()
+# Results are compared bit for bit across processes, which needs one thread count throughout.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("SPINBENCH_DATA", raising=False)
+    monkeypatch.setenv("SPINBENCH_CACHE", str(tmp_path / "cache"))
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not _REAL_DATA:
+        stop = pytest.fail if os.environ.get("SPINBENCH_REQUIRE_DATA") else pytest.skip
+        stop("set SPINBENCH_DATA to a folder of real data; see docs/data.md")
+    return _REAL_DATA
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+class Cli:
+    """The real command, in this process."""
+
+    def __init__(self, capsys, monkeypatch):
+        self._capsys, self._monkeypatch = capsys, monkeypatch
+
+    def __call__(self, *arguments, status=0):
+        self._monkeypatch.setattr(sys, "argv", ["spinbench", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        outcome = Outcome(stopped.value.code or 0, *self._capsys.readouterr())
+        assert outcome.status == status, outcome
+        return outcome
+
+    def rows(self, folder="out"):
+        return json.loads(self("results", folder, "--format", "json").out)
+
+    def run(self, suite, *arguments, out="out", status=0):
+        """Run on the CPU, and return all the rows in the folder."""
+        self("run", suite, "--out", out, "--device", "cpu", *arguments, status=status)
+        return self.rows(out)
+
+    def refusal(self, *arguments):
+        """The message for bad input, which has to be short and come before any training."""
+        outcome = self(*arguments, status=2)
+        assert outcome.out == ""
+        assert 1 <= len(outcome.err.strip().splitlines()) <= 2, outcome.err
+        assert not list(Path().glob("**/stages/*"))
+        return outcome.err
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    return Cli(capsys, monkeypatch)

@@ -1,0 +1,78 @@
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from rich.cells import cell_len
+from scipy import stats
+
+from spinbench import InputError
+from spinbench.report.formats import render
+from spinbench.report.statistics import mean_and_margin
+
+HOSTILE = r"=a|b <i>*c*</i> [d](e) _f_ 5% & \g{h} #$^~"
+
+
+def rows(label="gaussian", nlls=(0.1, 0.2, 0.3), **more):
+    common = {"suite": "s", "benchmark": "b", "label": label, "status": "ok", **more}
+    return [{**common, "seed": seed, "nll": nll} for seed, nll in enumerate(nlls)]
+
+
+def test_the_known_interval():
+    found = mean_and_margin([0.004, 0.001, 0.003, 0.002, 0.005])
+    assert found == pytest.approx((0.003, 0.001963), abs=1e-6)
+    assert mean_and_margin([0.5]) == (0.5, None)
+
+
+@given(st.lists(st.integers(-99, 99), min_size=2, max_size=9, unique=True))
+def test_intervals_match_scipy(values):
+    mean, margin = mean_and_margin(values)
+    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    assert (mean - margin, mean + margin) == pytest.approx(tuple(expected))
+
+
+def test_a_failed_seed_is_shown_not_averaged_away():
+    results = rows(nlls=(0.1, 0.3, None))
+    results[2]["status"] = "diverged in fit"
+    table = render(results, "table")
+    assert "2/3  0.2000 ±1.2706" in table
+    assert "gaussian, seed 2: diverged in fit" in table
+
+
+@given(st.integers(1, 150), st.floats(1e-6, 1e9), st.integers(1, 9))
+def test_a_table_fits_100_columns(length, size, columns):
+    metrics = {f"metric_{index}": size for index in range(columns)}
+    table = render(rows("x" * length, (size, 2 * size), **metrics), "table", ["nll", *metrics])
+    assert max(map(cell_len, table.splitlines())) <= 100
+    assert table.count("x") % length == 0
+    assert all(name in table for name in metrics)
+
+
+def test_users_text_stays_text():
+    results = rows(HOSTILE)
+    assert HOSTILE in render(results, "table")
+    assert json.loads(render(results, "json"))[0]["label"] == HOSTILE
+    assert next(csv.DictReader(io.StringIO(render(results, "csv"))))["label"] == f"'{HOSTILE}"
+
+    tokens = MarkdownIt().enable("table").parse(render(results, "markdown"))
+    cells = [[(c.type, c.content) for c in token.children] for token in tokens if token.children]
+    assert [("text", HOSTILE)] in cells
+
+    assert (
+        r"=a\textbar{}b \textless{}i\textgreater{}{*}c{*}\textless{}/i\textgreater{} {[}d{]}(e) "
+        r"\_f\_ 5\% \& \textbackslash{}g\{h\} \#\$\textasciicircum{}\textasciitilde{} & 3 & "
+        r"0.2000 $\pm$0.2484 \\"
+    ) in render(results, "latex")
+
+
+def test_csv_keeps_numbers_exact():
+    (row,) = csv.DictReader(io.StringIO(render(rows(nlls=[-1 / 3]), "csv")))
+    assert float(row["nll"]) == -1 / 3
+
+
+def test_an_unknown_metric():
+    with pytest.raises(InputError, match="Did you mean 'nll'"):
+        render(rows(), "table", ["nl"])

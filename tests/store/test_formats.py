@@ -1,0 +1,23 @@
+"""Run folders as released versions wrote them. Never write these again: migrate them."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import spinbench
+from spinbench_plugins.tasks.digits import Digits
+
+
+def test_format_1_opens_whole(cli):
+    shutil.copytree(Path(__file__).with_name("format-1"), "out")
+    dense, spin = cli.rows()
+    assert (dense["label"], spin["label"], spin["sparsity"]) == ("dense", "spin@0.5", 0.5)
+    assert "spin@0.5 *" in cli("results", "out").out
+
+    test = Digits().load("test", None)
+    logits = spinbench.load("out", method="dense")(torch.from_numpy(test.inputs))
+    nll = torch.nn.functional.cross_entropy(logits, torch.from_numpy(test.targets))
+    assert nll.item() == pytest.approx(dense["nll"], rel=1e-5)
+    assert spinbench.load("out", prior="spin").kl().item() == pytest.approx(spin["kl"], rel=1e-5)

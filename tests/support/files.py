@@ -1,0 +1,49 @@
+"""Small data sets in their publishers' layouts."""
+
+import gzip
+import io
+import struct
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+
+def labelled_images(rows, seed=0, shape=(28, 28), classes=10):
+    """Noise with a bright band whose position gives the class away."""
+    random = np.random.default_rng(seed)
+    labels = random.permutation(np.arange(rows) % classes).astype(np.uint8)
+    images = random.integers(0, 60, (rows, *shape), dtype=np.uint8)
+    for image, label in zip(images, labels, strict=True):
+        image[2 * (label % 14) : 2 * (label % 14) + 2] = 255
+    return images, labels
+
+
+def write_idx(folder, split, images, labels, suffix=""):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    prefix = "train" if split == "train" else "t10k"
+    for name, array in (("images-idx3", images), ("labels-idx1", labels)):
+        raw = struct.pack(f">I{array.ndim}I", 0x800 + array.ndim, *array.shape) + array.tobytes()
+        path = Path(folder, f"{prefix}-{name}-ubyte{suffix}")
+        path.write_bytes(gzip.compress(raw) if suffix else raw)
+
+
+def write_mnist(folder, suffix=""):
+    write_idx(folder, "train", *labelled_images(200), suffix)
+    write_idx(folder, "test", *labelled_images(50, seed=1), suffix)
+
+
+def png(image):
+    encoded = io.BytesIO()
+    Image.fromarray(image).save(encoded, "PNG")
+    return encoded.getvalue()
+
+
+def write_parquet(path, images, labels, columns=("image", "label")):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    encoded = [{"bytes": png(image), "path": None} for image in images]
+    kind = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+    arrays = [pa.array(encoded, kind), pa.array(labels, pa.int64())]
+    pq.write_table(pa.table(dict(zip(columns, arrays, strict=True))), path)

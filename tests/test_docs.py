@@ -1,0 +1,57 @@
+"""Each page's examples, run in order in one folder, with training cut short."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from spinbench.registry.registry import Registry
+from spinbench.registry.sources import KINDS
+from spinbench.suite.settings import TABLES
+from support.suites import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SHORT = ["--epochs", "1", "--limit", "32", "--set", "seeds=[0]", "--set", "evaluate.samples=2"]
+
+
+def blocks(page):
+    return re.findall(r"^```(sh|python|toml)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+def test_the_examples_run(page, cli, real_data, monkeypatch):
+    monkeypatch.setenv("SPINBENCH_DATA", str(real_data))
+    Path("data").symlink_to(real_data)
+    namespace = {}
+    for language, text in blocks(page):
+        if named := re.match(r"# (\w+\.(py|toml))\n", text):
+            Path(named[1]).write_text(text, encoding="utf-8")
+        elif language == "python":
+            exec(text, namespace)
+        else:
+            assert language == "sh", "start a TOML example with its file name"
+            for line in text.splitlines():
+                run_command(cli, *shlex.split(line, comments=True))
+
+
+def run_command(cli, program, *arguments):
+    if program == "make":
+        assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
+    elif program != "pip":  # test_packaging.py installs
+        assert program == "spinbench"
+        cli(*arguments, *(SHORT if arguments[0] == "run" else []))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+def test_every_setting_and_built_in_is_documented():
+    manual, registry = "".join(page.read_text("utf-8") for page in PAGES), Registry()
+    words = [key for table in TABLES.values() for key in table.model_fields]
+    for kind in KINDS:
+        words += [n for n in registry.names(kind) if registry.origins(kind, n) == ["spinbench"]]
+    assert [word for word in words if f"`{word}`" not in manual] == []

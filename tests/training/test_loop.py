@@ -1,0 +1,146 @@
+import copy
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from spinbench import DataInfo, FitSettings, FitSetup, Split, bayesianize
+from spinbench.data.batches import DeviceSplit
+from spinbench.errors import DivergenceError
+from spinbench.execution.fitting import still_improving
+from spinbench.suite.settings import AugmentSettings, TrainingSettings
+from spinbench.training.loop import Loop, Objective
+from spinbench.training.optimizer import ScheduledOptimizer
+from spinbench.training.task_network import TaskNetwork, mean_nll, standardization
+from spinbench_plugins.methods.mean_field import MeanField
+from support.networks import set_posterior
+
+
+def make_loop(settings, rows=1000):
+    data = DeviceSplit(torch.randn(rows, 3), torch.arange(rows) % 2)
+    checkpoint = Path("checkpoint")
+    return Loop(
+        "classification", data, settings, AugmentSettings(), (0,), checkpoint, lambda _: None
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "gain"),
+    [
+        ({"batch_size": 128}, 0.004),
+        ({"batch_size": 7}, 0.004),
+        ({"batch_size": 2000}, 0.004),
+        ({"batch_size": 128, "kl_weight": 0.5}, 0.002),
+        ({"batch_size": 128, "kl": "tensor-mean"}, 1 / 128),
+    ],
+)
+def test_what_the_kl_adds_to_the_loss(options, gain):
+    settings = FitSettings(epochs=1, lr=1e-30, **options)
+
+    class Trainer:
+        observations = 1000
+
+        def train(self, module, *, penalty, scales):
+            self.history = make_loop(settings).train(
+                module, Objective(lambda: 0.0, penalty, scales)
+            )
+
+    bnn, trainer = set_posterior(bayesianize(nn.Linear(3, 2)), 1.0, 1.0), Trainer()
+    MeanField().fit(bnn, FitSetup(settings, bnn.prior, None), trainer)
+    assert trainer.history.epochs[0]["kl"] == pytest.approx(gain, rel=1e-5)
+
+
+def test_sgd_follows_torchs_cosine_schedule():
+    ours = nn.Linear(3, 2)
+    theirs, x = copy.deepcopy(ours), torch.randn(8, 3)
+    optimizer = ScheduledOptimizer(ours, TrainingSettings(weight_decay=0.1), total_steps=20)
+    reference = torch.optim.SGD(theirs.parameters(), lr=0.1, momentum=0.9, weight_decay=0.1)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(reference, 20, eta_min=0.001)
+    for step in range(20):
+        reference.zero_grad()
+        (ours(x).square().mean() + theirs(x).square().mean()).backward()
+        optimizer.step(step)
+        reference.step()
+        schedule.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_scales_have_their_own_rate():
+    layer = nn.Linear(1, 1)
+    before = copy.deepcopy(layer)
+    settings = FitSettings(optimizer="adam", lr=0.001)
+    optimizer = ScheduledOptimizer(layer, settings, 10, scales=[layer.bias], scale_lr=0.01)
+    layer(torch.ones(1)).backward()
+    optimizer.step(0)
+    moves = [(before.weight - layer.weight).item(), (before.bias - layer.bias).item()]
+    assert moves == pytest.approx([0.001, 0.01], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("keep", "stop_at", "kept", "trained"),
+    [("best", 0, 1, 4), ("last", 0, 3, 4), ("best", 1, 1, 2)],
+)
+def test_which_epoch_is_kept(keep, stop_at, kept, trained):
+    layer, weights, scores = nn.Linear(3, 2), [], iter([3.0, 1.0, 2.0, 1.5])
+
+    def validate():
+        weights.append(layer.weight.detach().clone())
+        return next(scores)
+
+    loop = make_loop(TrainingSettings(epochs=4, keep=keep))
+    assert len(loop.train(layer, Objective(validate, stop_at=stop_at)).epochs) == trained
+    assert torch.equal(layer.weight, weights[kept])
+
+
+def test_a_blow_up_is_divergence_while_still_finite():
+    layer = nn.Linear(3, 2)
+    objective = Objective(lambda: 0.0, penalty=lambda: 100 * layer.weight.square().sum())
+    with pytest.raises(DivergenceError, match="grew to"):
+        make_loop(TrainingSettings(epochs=5)).train(layer, objective)
+
+
+def test_a_damaged_checkpoint_starts_the_stage_again():
+    layer, loop = nn.Linear(3, 2), make_loop(TrainingSettings(epochs=2))
+    again = copy.deepcopy(layer)
+    loop.train(layer, Objective(lambda: 0.0))
+    loop.checkpoint.write_bytes(loop.checkpoint.read_bytes()[:-9])
+    loop.train(again, Objective(lambda: 0.0))
+    assert torch.equal(layer.weight, again.weight)
+
+
+@pytest.mark.parametrize("kind", ["classification", "regression"])
+def test_an_epoch_makes_no_host_read_before_its_end(kind):
+    info = DataInfo(kind, (3,), 2 if kind == "classification" else 1)
+    bnn = bayesianize(TaskNetwork(nn.Linear(3, info.outputs), info)).to("meta")
+    loop = make_loop(TrainingSettings(epochs=1))
+    data = DeviceSplit(loop.data.inputs.to("meta"), loop.data.targets.to("meta"))
+    steps = []
+    objective = Objective(lambda: 0.0, bnn.kl, after_step=lambda: steps.append(1))
+    with pytest.raises(NotImplementedError, match="meta tensor"):
+        replace(loop, kind=kind, data=data).train(bnn, objective)
+    assert len(steps) == 8
+
+
+def test_standardization_matches_numpy_and_spares_constant_features():
+    images = np.random.default_rng(0).integers(0, 256, (9, 3, 4, 4), dtype=np.uint8)
+    found = standardization(Split(images, np.zeros(9), classes=2))
+    np.testing.assert_allclose(found["input_mean"].flatten(), images.mean((0, 2, 3)) / 255, 1e-6)
+    np.testing.assert_allclose(found["input_std"].flatten(), images.std((0, 2, 3)) / 255, 1e-6)
+    table = np.array([[0.1, 1], [0.1, 5], [0.1, 3]], np.float32)
+    found = standardization(Split(table, np.array([0, 2, 4.0])))
+    assert found["input_std"].tolist() == pytest.approx([1, np.sqrt(8 / 3)])
+    assert found["target_mean"] == 2
+
+
+def test_the_regression_loss_is_the_gaussian_nll():
+    outputs, targets = torch.rand(5, 2) + 0.1, torch.randn(5)
+    expected = -torch.distributions.Normal(*outputs.T).log_prob(targets).mean()
+    torch.testing.assert_close(mean_nll("regression", outputs, targets), expected)
+
+
+def test_a_falling_loss_is_flagged_and_a_flat_one_is_not():
+    assert still_improving([{"nll": 0.2, "kl": 5 - 0.1 * epoch} for epoch in range(20)])
+    assert not still_improving([{"nll": 0.2, "kl": 1 + 0.3**epoch} for epoch in range(20)])
