@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from spinbench.contracts.hooks import Predictions as Predictions
     from spinbench.contracts.hooks import StageEvent as StageEvent
     from spinbench.contracts.hooks import hookimpl as hookimpl
+    from spinbench.contracts.lazy import LazyArray as LazyArray
     from spinbench.contracts.method import FitSetup as FitSetup
     from spinbench.contracts.method import Method as Method
     from spinbench.contracts.method import Trainer as Trainer
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from spinbench.contracts.prior import Weights as Weights
     from spinbench.contracts.pruner import Pruner as Pruner
     from spinbench.contracts.pruner import PruneStep as PruneStep
+    from spinbench.contracts.task import VOID as VOID
     from spinbench.contracts.task import DataInfo as DataInfo
     from spinbench.contracts.task import DataSource as DataSource
     from spinbench.contracts.task import Split as Split
@@ -37,11 +39,12 @@ _EXPORTS = {
     "api": ("bayesianize", "load", "prior", "run"),
     "bayes.network": ("BayesianNetwork",),
     "contracts.hooks": ("Predictions", "StageEvent", "hookimpl"),
+    "contracts.lazy": ("LazyArray",),
     "contracts.method": ("FitSetup", "Method", "Trainer"),
     "contracts.model": ("Model",),
     "contracts.prior": ("Posterior", "Prior", "State", "Weights"),
     "contracts.pruner": ("Pruner", "PruneStep"),
-    "contracts.task": ("DataInfo", "DataSource", "Split", "Task"),
+    "contracts.task": ("VOID", "DataInfo", "DataSource", "Split", "Task"),
     "errors": ("InputError",),
     "suite.settings": ("FitSettings",),
 }

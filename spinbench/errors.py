@@ -12,6 +12,10 @@ class DivergenceError(ArithmeticError):
     """Training blew up, or a network's predictions are not finite."""
 
 
+class BatchTooLargeError(Exception):
+    """A device ran out of memory. The message names the setting to lower."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence offering the nearest known word, or all of them when none is near."""
     choices = sorted(known)

@@ -38,6 +38,8 @@ def test_the_examples_run(page, cli, real_data, monkeypatch):
 def run_command(cli, program, *arguments):
     if program == "make":
         assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
+    elif program == "python":
+        assert (ROOT / arguments[0]).is_file()  # test_benchmarks.py runs these
     elif program != "pip":  # test_packaging.py installs
         assert program == "spinbench"
         cli(*arguments, *(SHORT if arguments[0] == "run" else []))

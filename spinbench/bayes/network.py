@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves, tree_map
 
+from spinbench.bayes.batch_norm import PerDrawStatistics
 from spinbench.bayes.copying import plain_copy
 from spinbench.bayes.layout import by_unit, find_sites, flatten
 from spinbench.contracts.prior import Posterior, Prior, State, Weights
@@ -95,16 +96,20 @@ class BayesianNetwork(nn.Module):
             )
         return (terms if reduction == "sum" else terms * self._tensor_share).sum()
 
-    def sample(self, x: Any, count: int = 30) -> Any:
+    def sample(self, x: Any, count: int = 30, *, normalize_on: Any = None) -> Any:
         """The outputs of `count` draws in evaluation mode, stacked on a new first axis.
 
-        Gradients are recorded only when `x` requires them.
+        Gradients are recorded only when `x` requires them. Given a batch of training inputs as
+        `normalize_on`, each draw measures its own BatchNorm statistics there.
         """
         if count < 1:
             raise InputError(f"The number of draws must be at least 1, not {count}.")
         wanted = any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in tree_leaves(x))
         with evaluating(self), torch.set_grad_enabled(wanted and torch.is_grad_enabled()):
-            outputs = [self(x) for _ in range(count)]
+            draws: Iterator[Callable[..., Any]] = (self.draw() for _ in range(count))
+            if normalize_on is not None:
+                draws = PerDrawStatistics(self, lambda: [normalize_on]).applied_to(draws)
+            outputs = [draw(x) for draw in draws]
         return tree_map(_stack, *outputs)
 
     def mean_network(self) -> nn.Module:

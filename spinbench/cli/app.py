@@ -1,7 +1,6 @@
 """The commands. Whatever needs torch is imported inside the command that uses it."""
 
 import io
-import logging
 import sys
 from enum import StrEnum
 from importlib.metadata import version
@@ -189,7 +188,6 @@ def _open_session(
 
 def main() -> None:
     """Exits with 0 when all succeeded, 1 when a stage failed, and 2 for bad input."""
-    logging.getLogger("spinbench").addHandler(logging.StreamHandler())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

@@ -29,7 +29,7 @@ class Trainer(Protocol):
 
     @property
     def observations(self) -> int:
-        """The number of training observations."""
+        """The number of training observations: rows, or for segmentation labelled pixels."""
 
     def train(
         self,

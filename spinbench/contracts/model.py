@@ -15,5 +15,9 @@ class Model(PluginWithRecipe):
     def build(self, data: DataInfo) -> nn.Module:
         """A fresh network from standardised inputs to `(batch, data.outputs)`.
 
-        Raise `InputError` for data that the architecture cannot take.
+        For segmentation it returns `(batch, data.outputs, height, width)`. Raise `InputError`
+        for data that the architecture cannot take.
         """
+
+    def initialize(self, model: nn.Module, data: DataInfo) -> None:
+        """Give a fresh network the weights that dense training starts from, if pretrained."""

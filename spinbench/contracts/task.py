@@ -8,7 +8,12 @@ from typing import Any, ClassVar, Literal
 
 from numpy.typing import NDArray
 
+from spinbench.contracts.lazy import LazyArray
 from spinbench.contracts.plugin import PluginWithRecipe
+from spinbench.errors import InputError
+
+VOID = 255
+"""The label of a pixel that neither trains nor counts."""
 
 
 @dataclass(frozen=True)
@@ -16,14 +21,17 @@ class Split:
     """Decoded data.
 
     `inputs` are uint8 images `(rows, channels, height, width)` or float features
-    `(rows, features)`. `targets` are class numbers from 0, or floats when `classes` is None.
+    `(rows, features)`, NaN where blank. `targets` are class numbers from 0, uint8 masks
+    `(rows, height, width)` of them, or floats when `classes` is None.
     """
 
-    inputs: NDArray[Any]
-    targets: NDArray[Any]
+    inputs: NDArray[Any] | LazyArray
+    targets: NDArray[Any] | LazyArray
     classes: int | None = None
     partial: bool = False
     """True for a sample of the published split."""
+    feature_names: tuple[str, ...] = ()
+    class_names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -34,13 +42,23 @@ class DataSource:
     """The task's own folder under `--data`. None when it has none: download, or raise."""
     cache: Path
     """A folder for downloads, which may not exist yet."""
+    bases: tuple[Path, ...] = (Path(),)
+
+    def find(self, path: str) -> Path:
+        """A path from a task's options: beside the suite, under `--data`, or where the user is."""
+        candidates = dict.fromkeys(base / Path(path).expanduser() for base in self.bases)
+        for candidate in candidates:
+            if candidate.exists():
+                return candidate
+        tried = ", ".join(map(str, candidates))
+        raise InputError(f"{path}: no such file or folder (tried {tried}). Correct the path.")
 
 
 @dataclass(frozen=True)
 class DataInfo:
     """What a model has to know about the data."""
 
-    kind: Literal["classification", "regression"]
+    kind: Literal["classification", "regression", "segmentation"]
     input_shape: tuple[int, ...]
     outputs: int
 
@@ -49,7 +67,7 @@ class Task(PluginWithRecipe):
     """A data set. The core holds out validation rows and standardises the inputs."""
 
     folders: ClassVar[tuple[str, ...]] = ()
-    """The publisher's names for the data folder, tried after the task's own name."""
+    """The publisher's names for the data folder or archive, tried after the task's own name."""
 
     model_options: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Default options for models on this task, by model name."""

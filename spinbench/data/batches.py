@@ -1,62 +1,79 @@
-"""Shuffled, augmented batches, cut from data that stay on the device."""
+"""Batches on the device. A split that fits stays there whole, and a larger one streams."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from spinbench.contracts.task import Split
-from spinbench.suite.settings import AugmentSettings
+from spinbench.contracts.task import DataInfo, Split
+from spinbench.data.augment import Augmenter
+from spinbench.data.splits import fits_in_memory
+from spinbench.suite.settings import AugmentSettings, TrainingSettings
+
+Batch = tuple[Tensor, Tensor]
+
+
+class DeviceSplit:
+    def __init__(self, split: Split, device: torch.device) -> None:
+        self.split, self.device = split, device
+        self._resident = self._moved(self._read(slice(None))) if fits_in_memory(split) else None
+
+    def __len__(self) -> int:
+        return len(self.split.inputs)
+
+    def in_order(self, batch_size: int) -> Iterator[Batch]:
+        if self._resident is None:
+            return self._streamed(torch.arange(len(self)).split(batch_size))
+        inputs, targets = self._resident
+        return zip(inputs.split(batch_size), targets.split(batch_size), strict=True)
+
+    def shuffled(self, order: Tensor, sizes: list[int]) -> Iterator[Batch]:
+        if self._resident is None:
+            return self._streamed(order.split(sizes))
+        inputs, targets = self._resident
+        batches = order.to(self.device).split(sizes)
+        return ((inputs.index_select(0, rows), targets.index_select(0, rows)) for rows in batches)
+
+    def _streamed(self, batches: Sequence[Tensor]) -> Iterator[Batch]:
+        """Each batch is decoded while the one before it is in use."""
+        with ThreadPoolExecutor(1) as pool:
+            pending = pool.submit(self._read, batches[0].numpy())
+            for rows in batches[1:]:
+                ready, pending = pending.result(), pool.submit(self._read, rows.numpy())
+                yield self._moved(ready)
+            yield self._moved(pending.result())
+
+    def _read(self, rows: "slice | np.ndarray") -> Batch:
+        inputs, targets = np.asarray(self.split.inputs[rows]), np.asarray(self.split.targets[rows])
+        return torch.from_numpy(inputs), torch.from_numpy(targets)
+
+    def _moved(self, batch: Batch) -> Batch:
+        return batch[0].to(self.device), batch[1].to(self.device)
 
 
 @dataclass(frozen=True)
-class DeviceSplit:
-    inputs: Tensor
-    targets: Tensor
+class TrainingBatches:
+    data: DeviceSplit
+    info: DataInfo
+    settings: TrainingSettings
+    augment: AugmentSettings
 
-    @classmethod
-    def of(cls, split: Split, device: torch.device) -> "DeviceSplit":
-        return cls(*(torch.from_numpy(array).to(device) for array in (split.inputs, split.targets)))
+    @property
+    def sizes(self) -> list[int]:
+        """Every row is used. A last batch of one joins the one before, for BatchNorm's sake."""
+        size = self.settings.batch_size
+        full, rest = divmod(len(self.data), size)
+        if full and rest == 1:
+            return [size] * (full - 1) + [size + 1]
+        return [size] * full + [rest] * bool(rest)
 
-    def __len__(self) -> int:
-        return len(self.inputs)
-
-
-def batch_sizes(rows: int, batch_size: int) -> list[int]:
-    """Every row is used. A last batch of one joins the one before, as BatchNorm cannot take it."""
-    full, rest = divmod(rows, batch_size)
-    if full and rest == 1:
-        return [batch_size] * (full - 1) + [batch_size + 1]
-    return [batch_size] * full + [rest] * bool(rest)
-
-
-def training_batches(
-    split: DeviceSplit, batch_size: int, augment: AugmentSettings, seed: int
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """One epoch. It depends on `seed` alone, not on the device or on what else draws numbers."""
-    generator = torch.Generator().manual_seed(seed)
-    rows, device = len(split), split.inputs.device
-    sizes = batch_sizes(rows, batch_size)
-    order = torch.randperm(rows, generator=generator)
-    shifts = torch.randint(2 * augment.crop + 1, (rows, 2), generator=generator)
-    flips = (torch.rand(rows, generator=generator) < 0.5) & augment.flip
-    per_batch = (choices.to(device).split(sizes) for choices in (order, shifts, flips))
-    for chosen, shift, flip in zip(*per_batch, strict=True):
-        inputs = split.inputs.index_select(0, chosen)
-        if augment.crop or augment.flip:
-            inputs = crop_and_flip(inputs, augment.crop, shift, flip)
-        yield inputs, split.targets.index_select(0, chosen)
-
-
-def crop_and_flip(images: Tensor, padding: int, shifts: Tensor, flips: Tensor) -> Tensor:
-    """Pad with black, cut each image out at its own (down, right) shift, and mirror some."""
-    count, channels, height, width = images.shape
-    down = torch.arange(height, device=images.device)
-    across = torch.arange(width, device=images.device)
-    rows = shifts[:, :1] + down
-    columns = shifts[:, 1:] + torch.where(flips[:, None], width - 1 - across, across)
-    pixels = rows[:, :, None] * (width + 2 * padding) + columns[:, None, :]
-    padded = F.pad(images, (padding,) * 4).flatten(2)
-    return padded.gather(2, pixels.view(count, 1, -1).expand(-1, channels, -1)).view(images.shape)
+    def epoch(self, seed: int) -> Iterator[Batch]:
+        """It depends on `seed` alone, not on the device or on what else draws numbers."""
+        random, sizes = np.random.default_rng(seed), self.sizes
+        order = torch.from_numpy(random.permutation(len(self.data)))
+        augment = Augmenter(self.info, self.augment, self.settings, sizes, random, self.data.device)
+        for number, (inputs, targets) in enumerate(self.data.shuffled(order, sizes)):
+            yield augment(number, inputs, targets)

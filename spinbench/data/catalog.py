@@ -1,17 +1,20 @@
 """The splits that a suite reads, each read once."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from spinbench.contracts.task import Split, Task
-from spinbench.data import splits
+import numpy as np
+
+from spinbench.contracts.task import DataInfo, Split, Task
+from spinbench.data import splits, statistics
 from spinbench.data.location import locate
 from spinbench.errors import InputError, summarize
 from spinbench.hashing import digest
 from spinbench.registry.registry import Choice
 from spinbench.suite.experiment import Experiment
+from spinbench.suite.settings import InputSettings
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,9 @@ class SplitRef:
     part: Literal["train", "validation", "test"]
     limit: int | None
     ood: Choice[Task] | None = None
+
+    def __hash__(self) -> int:
+        return hash(self.id)
 
     @cached_property
     def id(self) -> str:
@@ -45,33 +51,44 @@ def splits_of(experiment: Experiment, limit: int | None) -> dict[str, SplitRef]:
 
 
 class Catalog:
-    """Reads splits on demand and keeps them."""
+    """Reads splits on demand, and keeps them and what is measured on them."""
 
-    def __init__(self, root: Path | None) -> None:
-        self._root = root
+    def __init__(self, root: Path | None, suite_folder: Path = Path()) -> None:
+        self._root, self._suite_folder = root, suite_folder
         self._splits: dict[str, Split] = {}
+        self.standardization = cache(lambda ref: statistics.standardization(self.get(ref)))
+        self.observations = cache(lambda ref: statistics.observations(self.get(ref)))
 
     def get(self, ref: SplitRef) -> Split:
         if ref.id not in self._splits:
             if ref.part == "test":
-                self._splits[ref.id] = self._test_split(ref)
+                self._splits[ref.id] = splits.decoded_if_small(self._test_split(ref))
             else:
-                whole = self._read(ref.task, "train")
-                train, validation = splits.hold_out(whole, ref.task.name)
-                for part, split in (("train", train), ("validation", validation)):
-                    sibling = SplitRef(ref.task, part, ref.limit)  # type: ignore[arg-type]
-                    self._splits[sibling.id] = splits.limited(split, ref.limit)
+                train, validation = splits.hold_out(self._read(ref.task, "train"), ref.task.name)
+                siblings = replace(ref, part="train"), replace(ref, part="validation")
+                for sibling, split in zip(siblings, (train, validation), strict=True):
+                    limited = splits.limited(split, ref.limit)
+                    self._splits[sibling.id] = splits.decoded_if_small(limited)
         return self._splits[ref.id]
+
+    def info(self, ref: SplitRef, inputs: InputSettings) -> DataInfo:
+        """The data as a model sees them, after any resizing."""
+        info = splits.info_of(self.get(ref))
+        if not inputs.resize or len(info.input_shape) != 3:
+            return info
+        return replace(info, input_shape=(info.input_shape[0], inputs.resize, inputs.resize))
 
     def summary(self, ref: SplitRef) -> dict[str, Any]:
         """What the run folder records about a split."""
-        split = self.get(ref)
+        split, name = self.get(ref), f"{ref.task.name} ({ref.title})"
+        names = {"features": split.feature_names, "classes": split.class_names}
         return {
             "task": ref.task.title,
             "split": ref.title,
             "rows": len(split.inputs),
             "partial": bool(split.partial),
-            "fingerprint": splits.fingerprint(split, labelled=ref.ood is None),
+            "fingerprint": splits.fingerprint(split, name, labelled=ref.ood is None),
+            **{key: list(value) for key, value in names.items() if value and ref.part == "train"},
         }
 
     def _test_split(self, ref: SplitRef) -> Split:
@@ -90,12 +107,14 @@ class Catalog:
             split = splits.limited(self._read(ref.ood, "test"), ref.limit)
         except InputError as error:
             raise InputError(f"{error}\nIt is an OOD set: --set 'ood=[]' does without.") from error
-        return splits.shaped_like(split, info.input_shape, ref.ood.name)
+        unlabelled = replace(split, targets=np.zeros(len(split.inputs), np.int64))
+        return splits.shaped_like(unlabelled, info.input_shape, ref.ood.name)
 
     def _read(self, task: Choice[Task], part: Literal["train", "test"]) -> Split:
         name = f"{task.name} ({part})"
         try:
-            return splits.checked(task.plugin.load(part, locate(task, self._root)), name)
+            source = locate(task, self._root, self._suite_folder)
+            return splits.checked(task.plugin.load(part, source), name)
         except InputError:
             raise
         except Exception as error:

@@ -20,13 +20,18 @@ def data_root(given: str | Path | None) -> Path | None:
     return root
 
 
-def locate(task: Choice[Task], root: Path | None) -> DataSource:
-    names = (task.name, *task.plugin.folders)
-    candidates = [root / name for name in names] if root else []
-    if root and root.resolve().name in names:
-        candidates.append(root)
-    folder = next((candidate for candidate in candidates if candidate.is_dir()), None)
-    return DataSource(folder, _cache_root() / task.name)
+def locate(task: Choice[Task], root: Path | None, suite_folder: Path) -> DataSource:
+    bases = tuple(base for base in (suite_folder, root, Path()) if base is not None)
+    folder = root and _own_folder(root, (task.name, *task.plugin.folders))
+    return DataSource(folder, _cache_root() / task.name, bases)
+
+
+def _own_folder(root: Path, names: tuple[str, ...]) -> Path | None:
+    for name in names:
+        if (root / name).is_dir():
+            return root / name
+    is_archive_here = any((root / name).is_file() for name in names)
+    return root if is_archive_here or root.resolve().name in names else None
 
 
 def _cache_root() -> Path:

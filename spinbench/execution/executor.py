@@ -10,7 +10,7 @@ import torch
 
 from spinbench.contracts.hooks import StageEvent
 from spinbench.data.catalog import Catalog
-from spinbench.errors import DivergenceError, summarize
+from spinbench.errors import BatchTooLargeError, DivergenceError, summarize
 from spinbench.execution.device import environment
 from spinbench.execution.fitting import run_evaluate, run_fit
 from spinbench.execution.job import Job, Record
@@ -124,4 +124,5 @@ class Executor:
 def _status(stage: Stage, error: Exception) -> str:
     if isinstance(error, DivergenceError):
         return f"diverged in {stage.kind}: {error}. {_DIVERGENCE_HINTS[stage.kind]}"
-    return f"failed in {stage.kind}: {summarize(error)}"
+    reason = error if isinstance(error, BatchTooLargeError) else summarize(error)
+    return f"failed in {stage.kind}: {reason}"

@@ -4,20 +4,24 @@ import math
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
 
+from spinbench.bayes.batch_norm import PerDrawStatistics
 from spinbench.contracts.hooks import Predictions
 from spinbench.contracts.method import FitSetup, Method
 from spinbench.errors import DivergenceError
 from spinbench.execution.job import Job, Record
+from spinbench.hashing import derive_seed
 from spinbench.metrics.scoring import score
 from spinbench.report.rows import FIT_COLUMNS, IDENTITY_COLUMNS
 from spinbench.training.loop import Epoch, Objective
-from spinbench.training.prediction import predict
+from spinbench.training.prediction import Predictor
 
 _STILL_IMPROVING = 0.01
+_BATCHES_FOR_STATISTICS = 8
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class _Trainer:
 
     @property
     def observations(self) -> int:
-        return len(self.job.data("train"))
+        return self.job.catalog.observations(self.job.stage.splits["train"])
 
     def train(
         self,
@@ -35,18 +39,13 @@ class _Trainer:
         penalty: Callable[[], Tensor] | None = None,
         scales: Iterable[Tensor] = (),
     ) -> None:
-        experiment = self.job.stage.experiment
-        method, settings = experiment.method.plugin, experiment.settings.fit
+        job, settings = self.job, self.job.stage.experiment.settings.fit
 
         def validation_nll() -> float:
-            def draws() -> Iterable[Callable[[Tensor], Tensor]]:
-                return method.draws(module, settings.validation_samples)
+            predictor = _predictor(job, module, settings.validation_samples)
+            return job.validation_nll(predictor, settings.validation_average)
 
-            return self.job.validation_nll(module, draws, settings.validation_average)
-
-        self.job.train(
-            module, settings, Objective(validation_nll, penalty, scales, settings.scale_lr)
-        )
+        job.train(module, "fit", Objective(validation_nll, penalty, scales, settings.scale_lr))
 
 
 def run_fit(job: Job) -> Record:
@@ -85,32 +84,46 @@ def run_evaluate(job: Job) -> Record:
     method, settings = experiment.method.plugin, experiment.settings.evaluate
     fitted = job.need(fit)["result"]
     module = restore(method, _setup(job, lambda _: job.network()), job.load(fit)["module"])
+    predictor = _predictor(job, module.to(job.device), settings.samples)
+    if job.info.kind == "segmentation":
+        metrics = predictor.segment(job.data("test"), job.info.outputs, settings.average)
+        metrics["validation_nll"] = job.validation_nll(predictor, settings.average)
+    else:
+        metrics = _score_rows(job, predictor, taken={*fitted, *IDENTITY_COLUMNS, *FIT_COLUMNS})
+    return {"metrics": _finite(metrics), "fit": fitted}
+
+
+def _score_rows(job: Job, predictor: Predictor, taken: set[str]) -> dict[str, float]:
+    experiment, kind, targets = job.stage.experiment, job.info.kind, job.targets("test")
     splits = [job.data(role) for role in job.stage.splits if role != "train"]
-    job.reseed("draws")
-    validation, test, *ood = outputs = predict(
-        module.to(job.device),
-        lambda: method.draws(module, settings.samples),
-        [split.inputs for split in splits],
-        settings.batch_size,
-    )
+    validation, test, *ood = outputs = predictor.outputs(splits)
     if not all(output.isfinite().all() for output in outputs):
         raise DivergenceError("the predictions are not finite")
-
-    kind, targets = job.info.kind, splits[1].targets.cpu()
     metrics = score(
         kind,
-        settings,
-        validation=(validation, splits[0].targets.cpu()),
+        experiment.settings.evaluate,
+        validation=(validation, job.targets("validation")),
         test=(test, targets),
         ood=dict(zip((task.title for task in experiment.ood), ood, strict=True)),
     )
-    taken = {*metrics, *fitted, *IDENTITY_COLUMNS, *FIT_COLUMNS}
     for extra in job.hook.spinbench_metrics(predictions=Predictions(kind, test, targets)):
-        if clash := sorted(taken & {*extra}):
+        if clash := sorted({*taken, *metrics} & {*extra}):
             raise ValueError(f"a metrics hook adds '{clash[0]}', which is already a column")
         metrics.update(extra)
-        taken.update(extra)
-    return {"metrics": _finite(metrics), "fit": fitted}
+    return metrics
+
+
+def _predictor(job: Job, module: nn.Module, count: int) -> Predictor:
+    method, settings = job.stage.experiment.method.plugin, job.stage.experiment.settings.fit
+    if settings.batch_norm == "running" or not (
+        method.reads is None or "batch_norm" in method.reads
+    ):
+        return job.predictor(module, lambda: method.draws(module, count))
+
+    epoch = job.batches(settings).epoch(derive_seed(*job.stream("statistics")))
+    batches = [inputs for inputs, _ in islice(epoch, _BATCHES_FOR_STATISTICS)]
+    per_draw = PerDrawStatistics(module, lambda: batches)
+    return job.predictor(module, lambda: per_draw.applied_to(method.draws(module, count)))
 
 
 def restore(method: Method, setup: FitSetup, state: Mapping[str, Tensor]) -> nn.Module:

@@ -1,17 +1,18 @@
 """What a running stage works with."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from spinbench.contracts.task import DataInfo
-from spinbench.data.batches import DeviceSplit
+from spinbench.data.batches import DeviceSplit, TrainingBatches
 from spinbench.data.catalog import Catalog
-from spinbench.data.splits import info_of
 from spinbench.execution.plan import Stage
 from spinbench.hashing import derive_seed
 from spinbench.metrics.scoring import predictive_nll
@@ -19,10 +20,13 @@ from spinbench.store.folder import RunFolder
 from spinbench.store.tensors import Groups, read_tensors, write_tensors
 from spinbench.suite.settings import Averaging, TrainingSettings
 from spinbench.training.loop import History, Loop, Objective
-from spinbench.training.prediction import predict
-from spinbench.training.task_network import TaskNetwork, standardization
+from spinbench.training.memory import blaming
+from spinbench.training.prediction import Predictor
+from spinbench.training.task_network import TaskNetwork
 
 Record = dict[str, Any]
+
+_VALUES_PER_PREDICTION = 2**20
 
 
 @dataclass
@@ -42,13 +46,16 @@ class Job:
 
     @property
     def info(self) -> DataInfo:
-        return info_of(self.catalog.get(self.stage.splits["train"]))
+        return self.catalog.info(self.stage.splits["train"], self.stage.experiment.settings.inputs)
 
     def data(self, role: str) -> DeviceSplit:
         if role not in self._on_device:
             split = self.catalog.get(self.stage.splits[role])
-            self._on_device[role] = DeviceSplit.of(split, self.device)
+            self._on_device[role] = DeviceSplit(split, self.device)
         return self._on_device[role]
+
+    def targets(self, role: str) -> Tensor:
+        return torch.from_numpy(np.asarray(self.catalog.get(self.stage.splits[role]).targets))
 
     def stream(self, *parts: object) -> tuple[object, ...]:
         """Names a random stream by seed and kind of stage, so that priors see the same batches."""
@@ -79,41 +86,50 @@ class Job:
 
     def network(self, trained_in: Stage | None = None) -> TaskNetwork:
         """A new network, untrained or as an earlier stage left it."""
-        network = TaskNetwork(self.stage.experiment.model.plugin.build(self.info), self.info)
+        experiment = self.stage.experiment
+        model = experiment.model.plugin.build(self.info)
+        network = TaskNetwork(model, self.info, experiment.settings.precision)
         if trained_in is None:
-            train = self.catalog.get(self.stage.splits["train"])
-            network.load_state_dict(standardization(train), strict=False)
+            network.load_state_dict(self._standardization(), strict=False)
         else:
             network.load_state_dict(self.load(trained_in)["module"])
         return network.to(self.device)
 
-    def validation_nll(
-        self,
-        module: nn.Module,
-        draws: Callable[[], Any] | None = None,
-        average: Averaging = "probabilities",
-    ) -> float:
-        data, size = self.data("validation"), self.stage.experiment.settings.evaluate.batch_size
-        (outputs,) = predict(module, draws or (lambda: [module]), [data.inputs], size)
-        return predictive_nll(self.info.kind, outputs, data.targets.cpu(), average)
+    def batches(self, settings: TrainingSettings) -> TrainingBatches:
+        augment = self.stage.experiment.settings.augment
+        return TrainingBatches(self.data("train"), self.info, settings, augment)
 
-    def train(
-        self, module: nn.Module, settings: TrainingSettings, objective: Objective, *stream: object
-    ) -> float:
-        """Train, or go on from the checkpoint. Returns the kept epoch's validation NLL."""
+    def predictor(self, module: nn.Module, draws: Callable[[], Any] | None = None) -> Predictor:
+        automatic = min(1024, max(1, _VALUES_PER_PREDICTION // math.prod(self.info.input_shape)))
+        size = self.stage.experiment.settings.evaluate.batch_size or automatic
+        seed = derive_seed(*self.stream("draws"))
+        return Predictor(module, draws or (lambda: [module]), seed, size)
+
+    def validation_nll(self, predictor: Predictor, average: Averaging = "probabilities") -> float:
+        data = self.data("validation")
+        if self.info.kind == "segmentation":
+            return predictor.segment(data, self.info.outputs, average)["nll"]
+        (outputs,) = predictor.outputs([data])
+        return predictive_nll(self.info.kind, outputs, self.targets("validation"), average)
+
+    def train(self, module: nn.Module, table: str, objective: Objective, *stream: object) -> float:
+        """Train under a table's settings, from any checkpoint. Returns the kept validation NLL."""
         began, number = time.perf_counter(), len(self.histories)
-        loop = Loop(
-            kind=self.info.kind,
-            data=self.data("train"),
-            settings=settings,
-            augment=self.stage.experiment.settings.augment,
-            stream=self.stream(number, *stream),
-            checkpoint=self.run.stage(self.stage.name).checkpoint(number),
-            on_epoch=self.on_epoch,
-        )
-        history = loop.train(module, objective)
+        settings = getattr(self.stage.experiment.settings, table)
+        checkpoint = self.run.stage(self.stage.name).checkpoint(number)
+        loop = Loop(self.batches(settings), self.stream(number, *stream), checkpoint, self.on_epoch)
+        with blaming(table, settings.batch_size):
+            history = loop.train(module, objective)
         self.histories.append(history)
         # Training is costed by its epochs, which includes those from before an interruption.
         self._clock_start += time.perf_counter() - began
         self.reseed("after training", number)
         return history.epochs[history.kept]["validation_nll"]
+
+    def _standardization(self) -> dict[str, Tensor]:
+        given = self.stage.experiment.settings.inputs
+        buffers = dict(self.catalog.standardization(self.stage.splits["train"]))
+        for name, values in (("input_mean", given.mean), ("input_std", given.std)):
+            if values:
+                buffers[name] = torch.tensor(values).view_as(buffers[name])
+        return buffers

@@ -44,7 +44,10 @@ def load_fit(run: RunFolder, wanted: Mapping[str, Any], registry: Registry) -> n
     data, model = record["data"], plugin("model")
     info = DataInfo(data["kind"], tuple(data["input_shape"]), data["outputs"])
     settings = FitSettings.model_validate(row["settings"]["fit"])
-    setup = FitSetup(settings, plugin("prior"), lambda _: TaskNetwork(model.build(info), info))
+    precision = record["inputs"]["precision"]
+    setup = FitSetup(
+        settings, plugin("prior"), lambda _: TaskNetwork(model.build(info), info, precision)
+    )
     return restore(plugin("method"), setup, read_tensors(folder.weights)[0]["module"])
 
 

@@ -1,5 +1,6 @@
 """The stages that make deterministic networks: dense training, pruning, and the search."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 import torch
@@ -7,7 +8,6 @@ from torch import Tensor
 
 from spinbench.bayes.layout import prunable_weights
 from spinbench.contracts.pruner import PruneStep
-from spinbench.data.batches import training_batches
 from spinbench.execution.job import Job, Record
 from spinbench.hashing import derive_seed
 from spinbench.training.loop import Objective
@@ -15,9 +15,17 @@ from spinbench.training.task_network import TaskNetwork, mean_nll
 
 
 def run_dense(job: Job) -> Record:
-    network = job.network()
-    objective = Objective(lambda: job.validation_nll(network))
-    nll = job.train(network, job.stage.experiment.settings.dense, objective)
+    experiment, network = job.stage.experiment, job.network()
+    if experiment.checkpoint:
+        experiment.checkpoint.load_into(network.model)
+        nll = job.validation_nll(job.predictor(network))
+        if not math.isfinite(nll):
+            raise ValueError("the checkpoint's predictions are not finite")
+    else:
+        experiment.model.plugin.initialize(network.model, job.info)
+        nll = job.train(
+            network, "dense", Objective(lambda: job.validation_nll(job.predictor(network)))
+        )
     job.save({"module": network.state_dict()})
     return {"sparsity": 0.0, "validation_nll": nll, "dense_validation_nll": nll}
 
@@ -38,11 +46,11 @@ def run_prune(job: Job) -> Record:
 
     hold_masks()
     objective = Objective(
-        lambda: job.validation_nll(network),
+        lambda: job.validation_nll(job.predictor(network)),
         after_step=hold_masks,
         stop_at=dense_nll if settings.prune.early_stop else -torch.inf,
     )
-    nll = job.train(network, settings.finetune, objective, sparsity)
+    nll = job.train(network, "finetune", objective, sparsity)
     job.save({"module": network.state_dict(), "masks": masks})
     return {"sparsity": sparsity, "validation_nll": nll, "dense_validation_nll": dense_nll}
 
@@ -73,9 +81,8 @@ def _choose_masks(
     }
 
     def losses() -> Iterator[Tensor]:
-        size, augment = experiment.settings.finetune.batch_size, experiment.settings.augment
         seed = derive_seed(*job.stream("scores"))
-        for inputs, targets in training_batches(job.data("train"), size, augment, seed):
+        for inputs, targets in job.batches(experiment.settings.finetune).epoch(seed):
             yield mean_nll(job.info.kind, network(inputs), targets)
 
     step = PruneStep(network.eval(), weights, kept, job.stage.inputs["sparsity"], losses)

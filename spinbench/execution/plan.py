@@ -89,7 +89,11 @@ class Planner:
         return self._stage("fit", f"fit {experiment.label}", experiment, settings, parents)
 
     def _dense(self, experiment: Experiment) -> Stage:
-        settings = {"dense": experiment.settings.dense.model_dump()}
+        settings: dict[str, Any]
+        if experiment.checkpoint:
+            settings = {"checkpoint": experiment.checkpoint.sha256}
+        else:
+            settings = {"dense": experiment.settings.dense.model_dump(exclude={"checkpoint"})}
         return self._stage("dense", "dense network", experiment, settings, {})
 
     def _pruned(self, experiment: Experiment) -> Stage:
@@ -128,10 +132,11 @@ class Planner:
         inputs = {
             "kind": kind,
             "numerics": _NUMERICS[kind],
-            "precision": "float32",
+            "precision": experiment.settings.precision,
             "seed": experiment.seed,
             "data": {role: self._fingerprint(ref) for role, ref in splits.items()},
             "model": experiment.model.describe(),
+            "inputs": experiment.settings.inputs.model_dump(),
             "augment": experiment.settings.augment.model_dump(),
             "parents": {role: parent.key for role, parent in parents.items()},
             **settings,

@@ -11,10 +11,11 @@ import torch
 from spinbench.contracts.hooks import StageEvent
 from spinbench.data.catalog import Catalog, splits_of
 from spinbench.data.location import data_root
-from spinbench.data.splits import info_of
 from spinbench.errors import InputError
+from spinbench.execution.cost import cpu_warning
 from spinbench.execution.executor import Executor, StageError
 from spinbench.execution.plan import Planner, Stage, with_ancestors
+from spinbench.execution.preflight import check_model, check_settings
 from spinbench.options import Place
 from spinbench.report.rows import Row, resolve_row
 from spinbench.store.folder import RunFolder
@@ -33,22 +34,23 @@ class Session:
         self.suite = suite
         self.folder = RunFolder(Path(out).expanduser() if out else suite.default_out)
         self._limit = limit
-        self._catalog = Catalog(data_root(data))
+        self._catalog = Catalog(data_root(data), suite.path.parent)
         self._splits = self.folder.splits()
         self._planner = Planner(self._splits, limit, suite.registry.metrics_versions())
 
     def prepare(self) -> list[dict[str, Any]]:
         """Read and check the data of the selection, and record it. Returns a summary per split."""
         summaries: dict[str, dict[str, Any]] = {}
-        benchmarks = {experiment.benchmark: experiment for experiment in self.suite.selected}
-        for experiment in benchmarks.values():
-            for ref in splits_of(experiment, self._limit).values():
+        benchmarks: dict[str, list[Experiment]] = {}
+        for experiment in self.suite.selected:
+            benchmarks.setdefault(experiment.benchmark, []).append(experiment)
+        for experiments in benchmarks.values():
+            for ref in splits_of(experiments[0], self._limit).values():
                 if ref.id not in summaries:
-                    summaries[ref.id] = self._catalog.summary(ref)
-            self._check_fit_for_data(experiment)
+                    summaries[ref.id] = self._splits[ref.id] = self._catalog.summary(ref)
+            self._check(experiments)
         self.folder.create()
         self.folder.update_splits(summaries)
-        self._splits.update(summaries)
         return list(summaries.values())
 
     def evaluations(self) -> list[Stage]:
@@ -63,6 +65,8 @@ class Session:
 
     def run(self, device: torch.device, observer: Callable[[StageEvent], None]) -> list[Row]:
         """Run the selection, after `prepare`. A stage's failure ends up in its rows."""
+        if device.type == "cpu" and (warning := cpu_warning(self.outstanding(), self._catalog)):
+            _log.warning(warning)
         entries = [self._entry(experiment) for experiment in self.suite.selected]
         self.folder.update_rows(lambda earlier: self._merge_rows(earlier, entries))
         executor = Executor(self.folder, self._catalog, device, self.suite.registry.hook, observer)
@@ -71,19 +75,16 @@ class Session:
                 executor.finish(evaluation)
         return [resolve_row(self.folder, entry) for entry in entries]
 
-    def _check_fit_for_data(self, experiment: Experiment) -> None:
-        place = Place(str(self.suite.path), experiment.benchmark)
-        info = info_of(self._catalog.get(splits_of(experiment, self._limit)["train"]))
-        augment = experiment.settings.augment
-        if len(info.input_shape) != 3 and (augment.crop or augment.flip):
-            place.fail("[augment] is for images, and this task has none. Remove it.")
-        try:
-            experiment.model.plugin.build(info)
-        except InputError as error:
-            place.fail(str(error))
-        except Exception:
-            # Not bad input: its stages will fail the same way, with a log, and others still run.
-            _log.debug("The model '%s' could not be built.", experiment.model.name, exc_info=True)
+    def _check(self, experiments: list[Experiment]) -> None:
+        """One benchmark's experiments, which share their data and their model."""
+        first = experiments[0]
+        place = Place(str(self.suite.path), first.benchmark)
+        info = self._catalog.info(splits_of(first, self._limit)["train"], first.settings.inputs)
+        for experiment in experiments:
+            check_settings(experiment.settings, info, place)
+        needed = with_ancestors(map(self._planner.evaluation, experiments), skip=self.is_stored)
+        if needed:
+            check_model(first, info, place, any(stage.kind == "dense" for stage in needed))
 
     def _entry(self, experiment: Experiment) -> dict[str, Any]:
         evaluation = self._planner.evaluation(experiment)
@@ -111,7 +112,8 @@ class Session:
             for entry in map(self._entry, self.suite.experiments)
             if entry["evaluate"] in started or self.folder.stage(entry["evaluate"]).record()
         ]
-        dropped = {row["evaluate"] for row in own} - {entry["evaluate"] for entry in current}
+        gone = {row["evaluate"] for row in own} - {entry["evaluate"] for entry in current}
+        dropped = [name for name in gone if self.folder.stage(name).record()]
         if dropped:
             _log.warning(
                 "Earlier rows that no longer match the suite leave the results: %d. "

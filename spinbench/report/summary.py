@@ -8,7 +8,10 @@ from spinbench.errors import InputError, suggest
 from spinbench.report.rows import Row
 from spinbench.report.statistics import mean_and_margin
 
-_HEADLINE = ("accuracy", "rmse", "nll", "ece", "crps", "coverage95", "auroc_entropy")
+_HEADLINE = (
+    *("accuracy", "rmse", "pixel_accuracy", "miou"),
+    *("nll", "ece", "crps", "coverage95", "auroc_entropy"),
+)
 _MARKS = {
     "*": ("data_dependent", "the prior has seen the training data"),
     "~": ("still_improving", "the ELBO was still improving at the end: raise fit.epochs"),

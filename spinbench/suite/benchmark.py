@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from spinbench.contracts.model import Model
 from spinbench.contracts.task import Task
 from spinbench.options import Place
 from spinbench.registry.registry import Choice, Registry
+from spinbench.suite.checkpoint import Checkpoint
 from spinbench.suite.entries import Entry, Sparsity, read_entries
 from spinbench.suite.experiment import Experiment
 from spinbench.suite.layers import (
@@ -29,7 +31,12 @@ class Benchmark:
     """A task and a model, under the layers that the file and the command line give them."""
 
     def __init__(
-        self, suite: str, written: Sequence[Layer], flags: Sequence[Layer], registry: Registry
+        self,
+        suite: str,
+        folder: Path,
+        written: Sequence[Layer],
+        flags: Sequence[Layer],
+        registry: Registry,
     ) -> None:
         self._suite, self._written, self._flags, self._registry = suite, written, flags, registry
         self._place = written[-1].place
@@ -47,6 +54,7 @@ class Benchmark:
         ]
         self._layers = [*self._recipes, *written, *flags]
         self._ood = self._read_ood()
+        self._checkpoint = self._find_checkpoint(folder)
         self.title = f"{self._task.title} / {self._model.title} / {self._protocol}"
 
     def experiments(self) -> list[Experiment]:
@@ -110,6 +118,7 @@ class Benchmark:
             networks=frozenset(networks),
             sparsity=sparsity,
             settings=settings,
+            checkpoint=self._checkpoint,
         )
 
     def _entries(self, key: str, kind: str) -> list[Entry]:
@@ -133,6 +142,13 @@ class Benchmark:
             tasks.append(task)
         return tuple(tasks)
 
+    def _find_checkpoint(self, folder: Path) -> Checkpoint | None:
+        for layer in reversed(self._layers):
+            if (path := layer.values.get("dense", {}).get("checkpoint")) is not None:
+                place = layer.place / "dense" / "checkpoint"
+                return Checkpoint(folder / Path(path).expanduser(), place) if path else None
+        return None
+
     def _plugin(self, layers: Sequence[Layer], key: str) -> tuple[str, dict[str, Any], Place]:
         found = merged_plugin(layers, key)
         if found is None:
@@ -148,8 +164,10 @@ class Benchmark:
 
 def _settings(layers: Sequence[Layer]) -> Settings:
     tables = {name: merged_table(layers, name) for name in TABLES}
-    tables["finetune"] = {**tables["dense"], **tables["finetune"]}
-    return Settings.model_validate(tables, strict=False)
+    inherited = {key: value for key, value in tables["dense"].items() if key != "checkpoint"}
+    tables["finetune"] = {**inherited, **tables["finetune"]}
+    precision, _ = last_value(layers, "precision")
+    return Settings.model_validate({**tables, "precision": precision}, strict=False)
 
 
 def _sparsity(entries: Sequence[Entry], prunes: bool) -> Sparsity | None:

@@ -9,6 +9,7 @@ from spinbench.contracts.prior import Prior
 from spinbench.contracts.pruner import Pruner
 from spinbench.contracts.task import Task
 from spinbench.registry.registry import Choice
+from spinbench.suite.checkpoint import Checkpoint
 from spinbench.suite.entries import Sparsity
 from spinbench.suite.settings import Settings
 
@@ -30,6 +31,7 @@ class Experiment:
     """The trained networks that the fit starts from: "dense", "pruned", both or neither."""
     sparsity: Sparsity | None
     settings: Settings
+    checkpoint: Checkpoint | None
 
     def identity(self) -> dict[str, Any]:
         """What a result is known by. `sparsity` is the one asked for, so it may be "max"."""

@@ -12,13 +12,14 @@ from pydantic import Field, field_validator
 from spinbench.errors import suggest
 from spinbench.options import Options, Place, parse_options, show
 from spinbench.suite.protocols import PROTOCOLS
-from spinbench.suite.settings import TABLES
+from spinbench.suite.settings import TABLES, Precision
 
 
 class BenchmarkKeys(Options):
     """The keys of a benchmark, which the top of a suite may set for all of them."""
 
     protocol: str | None = None
+    precision: Precision | None = None
     seeds: list[Annotated[int, Field(ge=0)]] | None = None
     task: Any = None
     model: Any = None
@@ -31,6 +32,7 @@ class BenchmarkKeys(Options):
     finetune: Any = None
     fit: Any = None
     prune: Any = None
+    inputs: Any = None
     augment: Any = None
     evaluate: Any = None
 

@@ -5,6 +5,7 @@ from typing import Any
 
 DEFAULTS: dict[str, Any] = {
     "protocol": "elbo",
+    "precision": "float32",
     "seeds": [0],
     "pruner": "magnitude",
     "priors": [],
@@ -22,6 +23,7 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
             "scale_lr": 0.01,
             "final_lr": 0.0,
             "keep": "last",
+            "batch_norm": "per-draw",
         },
     },
     "paper": {

@@ -15,19 +15,34 @@ from pydantic import (
 from spinbench.options import Options
 
 Averaging = Literal["probabilities", "logits"]
+Precision = Literal["float32", "bfloat16"]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Chance = Annotated[float, Field(ge=0, le=1)]
 
 
 class TrainingSettings(Options):
-    """`[dense]` and `[finetune]`."""
+    """`[finetune]`, and what `[dense]` and `[fit]` share with it."""
 
     epochs: PositiveInt = 90
     batch_size: PositiveInt = 128
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     lr: PositiveFloat = 0.1
     final_lr: NonNegativeFloat = 0.001
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    warmup: Share = 0.0
+    momentum: Share = 0.9
     weight_decay: NonNegativeFloat = 1e-4
     keep: Literal["best", "last"] = "best"
+    label_smoothing: Share = 0.0
+    mixup: NonNegativeFloat = 0.0
+    cutmix: NonNegativeFloat = 0.0
+    mix_probability: Chance = 0.5
+    erase: Chance = 0.0
+
+
+class DenseSettings(TrainingSettings):
+    """`[dense]`."""
+
+    checkpoint: str | None = None
 
 
 class FitSettings(TrainingSettings):
@@ -39,6 +54,7 @@ class FitSettings(TrainingSettings):
     kl_weight: NonNegativeFloat = 1.0
     start: Literal["dense", "random"] = "dense"
     init_std: PositiveFloat = 0.01
+    batch_norm: Literal["running", "per-draw"] = "running"
     validation_samples: PositiveInt = 3
     validation_average: Averaging = "probabilities"
 
@@ -58,11 +74,20 @@ class PruneSettings(Options):
         return steps
 
 
+class InputSettings(Options):
+    """`[inputs]`."""
+
+    resize: NonNegativeInt = 0
+    mean: list[float] | None = None
+    std: list[PositiveFloat] | None = None
+
+
 class AugmentSettings(Options):
     """`[augment]`."""
 
     crop: NonNegativeInt = 0
     flip: bool = False
+    jitter: Chance = 0.0
 
 
 class EvaluateSettings(Options):
@@ -71,25 +96,28 @@ class EvaluateSettings(Options):
     samples: PositiveInt = 30
     average: Averaging = "probabilities"
     temperature: PositiveFloat | Literal["fit"] = "fit"
-    batch_size: PositiveInt = 1024
+    batch_size: PositiveInt | None = None
 
 
 class Settings(Options):
     """Every table, with nothing left open."""
 
-    dense: TrainingSettings
+    precision: Precision
+    dense: DenseSettings
     finetune: TrainingSettings
     fit: FitSettings
     prune: PruneSettings
+    inputs: InputSettings
     augment: AugmentSettings
     evaluate: EvaluateSettings
 
 
 TABLES: dict[str, type[Options]] = {
-    "dense": TrainingSettings,
+    "dense": DenseSettings,
     "finetune": TrainingSettings,
     "fit": FitSettings,
     "prune": PruneSettings,
+    "inputs": InputSettings,
     "augment": AugmentSettings,
     "evaluate": EvaluateSettings,
 }

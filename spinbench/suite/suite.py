@@ -50,7 +50,7 @@ def load_suite(
     experiments: list[Experiment] = []
     titles: Counter[str] = Counter()
     for written in scopes or [[top]]:
-        benchmark = Benchmark(name, written, flags, registry)
+        benchmark = Benchmark(name, path.parent, written, flags, registry)
         titles[benchmark.title] += 1
         if titles[benchmark.title] > 1:
             benchmark.title += f" #{titles[benchmark.title]}"

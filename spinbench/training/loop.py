@@ -10,11 +10,10 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from spinbench.data.batches import DeviceSplit, batch_sizes, training_batches
+from spinbench.data.batches import TrainingBatches
 from spinbench.errors import DivergenceError
 from spinbench.hashing import derive_seed
 from spinbench.store.tensors import read_tensors, write_tensors
-from spinbench.suite.settings import AugmentSettings, TrainingSettings
 from spinbench.training.optimizer import ScheduledOptimizer
 from spinbench.training.task_network import mean_nll
 
@@ -50,18 +49,14 @@ class History:
 class Loop:
     """Every epoch seeds itself from `stream`, so a resumed run repeats an undisturbed one."""
 
-    kind: str
-    data: DeviceSplit
-    settings: TrainingSettings
-    augment: AugmentSettings
+    batches: TrainingBatches
     stream: tuple[object, ...]
     checkpoint: Path
     on_epoch: Callable[[History], None]
 
     def train(self, module: nn.Module, objective: Objective) -> History:
         """Train `module` in place, and leave it at the epoch that `settings.keep` chooses."""
-        settings = self.settings
-        steps = len(batch_sizes(len(self.data), settings.batch_size))
+        settings, steps = self.batches.settings, len(self.batches.sizes)
         optimizer = ScheduledOptimizer(
             module, settings, steps * settings.epochs, objective.scales, objective.scale_lr
         )
@@ -73,7 +68,6 @@ class Loop:
                 history.first_loss = first_loss
             if not nll + kl <= _BLOW_UP * max(1.0, abs(history.first_loss)):
                 raise self._diverged("the loss", number, nll + kl)
-            torch.manual_seed(derive_seed(*self.stream, "validation"))
             validation_nll = objective.validation_nll()
             if not math.isfinite(validation_nll + nll + kl):
                 raise self._diverged("the validation NLL", number, validation_nll)
@@ -103,13 +97,12 @@ class Loop:
         first_step: int,
     ) -> tuple[float, float, float]:
         torch.manual_seed(derive_seed(*self.stream, "noise", number))
-        seed = derive_seed(*self.stream, "batches", number)
-        batches = training_batches(self.data, self.settings.batch_size, self.augment, seed)
-        no_penalty = torch.zeros((), device=self.data.inputs.device)
+        batches = self.batches.epoch(derive_seed(*self.stream, "batches", number))
+        no_penalty = torch.zeros((), device=self.batches.data.device)
         losses = []
         module.train()
         for step, (inputs, targets) in enumerate(batches, first_step):
-            nll = mean_nll(self.kind, module(inputs), targets)
+            nll = mean_nll(self.batches.info.kind, module(inputs), targets)
             penalty = objective.penalty() if objective.penalty else no_penalty
             (nll + penalty).backward()
             optimizer.step(step)
@@ -118,14 +111,14 @@ class Loop:
             losses.append(torch.stack([nll.detach(), penalty.detach()]))
         # The epoch's only read from the device.
         table = torch.stack(losses).cpu().double()
-        rows = torch.tensor(batch_sizes(len(self.data), self.settings.batch_size)).double()
+        rows = torch.tensor(self.batches.sizes).double()
         mean_loss, mean_penalty = (rows @ table / rows.sum()).tolist()
         return mean_loss, mean_penalty, table[0].sum().item()
 
     def _finished(self, history: History, objective: Objective) -> bool:
         epochs = history.epochs
         recovered = bool(epochs) and epochs[-1]["validation_nll"] <= objective.stop_at
-        return recovered or len(epochs) == self.settings.epochs
+        return recovered or len(epochs) == self.batches.settings.epochs
 
     def _resume(
         self, module: nn.Module, optimizer: ScheduledOptimizer

@@ -11,7 +11,7 @@ from spinbench.suite.settings import TrainingSettings
 
 
 class ScheduledOptimizer:
-    """Rates fall along a half cosine, step by step. `scales` keep their ratio to the others."""
+    """Rates rise through any warm-up, then fall along a half cosine, those of `scales` alike."""
 
     def __init__(
         self,
@@ -36,7 +36,8 @@ class ScheduledOptimizer:
             },
         ]
         groups = [group for group in groups if group["params"]]
-        fused = trained[0].device.type in ("cpu", "cuda") or None
+        # Unfused, Adam counts its steps on the host.
+        fused = trained[0].device.type != "mps" or None
         self._optimizer: torch.optim.Optimizer
         if settings.optimizer == "sgd":
             self._optimizer = torch.optim.SGD(groups, momentum=settings.momentum, fused=fused)
@@ -44,13 +45,18 @@ class ScheduledOptimizer:
             adam = torch.optim.Adam if settings.optimizer == "adam" else torch.optim.AdamW
             self._optimizer = adam(groups, betas=(settings.momentum, 0.999), fused=fused)
         self._floor = min(1.0, settings.final_lr / settings.lr)
-        self._total_steps = total_steps
+        self._warmup_steps = int(settings.warmup * total_steps)
+        self._decay_steps = total_steps - self._warmup_steps
 
     def step(self, number: int) -> None:
         """Apply and clear the gradients, at the rates for step `number`, counted from 0."""
-        cosine = (1 + math.cos(math.pi * number / self._total_steps)) / 2
+        if number < self._warmup_steps:
+            factor = (number + 1) / self._warmup_steps
+        else:
+            angle = math.pi * (number - self._warmup_steps) / self._decay_steps
+            factor = self._floor + (1 - self._floor) * (1 + math.cos(angle)) / 2
         for group in self._optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * (self._floor + (1 - self._floor) * cosine)
+            group["lr"] = group["peak_lr"] * factor
         self._optimizer.step()
         self._optimizer.zero_grad()
 

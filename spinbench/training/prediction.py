@@ -1,26 +1,49 @@
 """Running a module's draws over whole splits."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from spinbench.bayes.network import evaluating
+from spinbench.data.batches import DeviceSplit
+from spinbench.metrics.segmentation import PooledScores
+from spinbench.suite.settings import Averaging
+from spinbench.training.memory import blaming
 
 
-def predict(
-    module: nn.Module,
-    draws: Callable[[], Iterable[Callable[[Tensor], Tensor]]],
-    inputs: Sequence[Tensor],
-    batch_size: int,
-) -> list[Tensor]:
-    """For each of `inputs`, outputs of shape `(draws, rows, ...)` on the CPU.
+@dataclass(frozen=True)
+class Predictor:
+    """The same draws, from `seed`, serve every row, so the batch size cannot change a result."""
 
-    One draw serves every row of every input, so the batch size cannot change the result.
-    """
-    outputs: list[list[Tensor]] = [[] for _ in inputs]
-    with evaluating(module), torch.no_grad():
-        for draw in draws():
-            for collected, rows in zip(outputs, inputs, strict=True):
-                collected.append(torch.cat([draw(batch) for batch in rows.split(batch_size)]).cpu())
-    return [torch.stack(collected) for collected in outputs]
+    module: nn.Module
+    draws: Callable[[], Iterable[Callable[[Tensor], Tensor]]]
+    seed: int
+    batch_size: int
+
+    def outputs(self, splits: Sequence[DeviceSplit]) -> list[Tensor]:
+        """For each split, outputs of shape `(draws, rows, ...)` on the CPU."""
+        outputs: list[list[Tensor]] = [[] for _ in splits]
+        with self._predicting():
+            torch.manual_seed(self.seed)
+            for draw in self.draws():
+                for collected, split in zip(outputs, splits, strict=True):
+                    batches = split.in_order(self.batch_size)
+                    collected.append(torch.cat([draw(inputs) for inputs, _ in batches]).cpu())
+        return [torch.stack(collected) for collected in outputs]
+
+    def segment(self, split: DeviceSplit, classes: int, average: Averaging) -> dict[str, float]:
+        """Segmentation metrics, holding one batch and one draw at a time."""
+        scores = PooledScores(classes, average)
+        with self._predicting():
+            for inputs, targets in split.in_order(self.batch_size):
+                torch.manual_seed(self.seed)
+                scores.add((draw(inputs) for draw in self.draws()), targets)
+        return scores.metrics()
+
+    @contextmanager
+    def _predicting(self) -> Iterator[None]:
+        with evaluating(self.module), torch.no_grad(), blaming("evaluate", self.batch_size):
+            yield

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from spinbench import bayesianize
+from spinbench import DataInfo, bayesianize
+from spinbench_plugins.models.unet import Unet
 from support.suites import PRIORS
 
 
@@ -33,3 +34,14 @@ def test_a_transformers_vit():
     assert draws.shape == (4, 2, 3)
     assert not torch.equal(draws[0], draws[1])
     assert all(bayesianize(model, prior).kl().isfinite() for prior in PRIORS)
+
+
+def test_a_unet_on_an_image_that_no_stride_divides():
+    model = Unet().build(DataInfo("segmentation", (3, 350, 525), 4)).eval()
+    x, bnn = torch.randn(1, 3, 350, 525), bayesianize(model)
+    with torch.no_grad():
+        torch.testing.assert_close(bnn.mean_network()(x), model(x))
+        assert all(bayesianize(model, prior).kl().isfinite() for prior in PRIORS)
+    draws = bnn.sample(x, 2)
+    assert draws.shape == (2, 1, 4, 350, 525)
+    assert not torch.equal(*draws)

@@ -47,3 +47,38 @@ def write_parquet(path, images, labels, columns=("image", "label")):
     kind = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
     arrays = [pa.array(encoded, kind), pa.array(labels, pa.int64())]
     pq.write_table(pa.table(dict(zip(columns, arrays, strict=True))), path)
+
+
+def save_image(path, image):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(path)
+
+
+def write_class_folders(folder, images, labels, suffix=".png"):
+    for row, (image, label) in enumerate(zip(images, labels, strict=True)):
+        save_image(f"{folder}/{label:03}/{row:04}{suffix}", image)
+
+
+def write_svhn(folder, rows=80):
+    from scipy.io import savemat
+
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for seed, split in enumerate(("train", "test")):
+        images, labels = labelled_images(rows, seed, (32, 32, 3))
+        arrays = {"X": images.transpose(1, 2, 3, 0), "y": np.where(labels, labels, 10)[:, None]}
+        savemat(f"{folder}/{split}_32x32.mat", arrays)
+
+
+def write_cityscapes(
+    folder, counts=(4, 2), size=(64, 96), ids=(0, 7, 8, 23, 26, 33), kind="labelIds"
+):
+    """Each scene is vertical stripes of `ids`, each in a brightness of its own."""
+    mask = np.tile(np.repeat(np.array(ids, np.uint8), size[1] // len(ids)), (size[0], 1))
+    for part, count in zip(("train", "val"), counts, strict=True):
+        for number in range(count):
+            stem = f"{part}/city{number % 2}/city{number % 2}_{number:06}_000019"
+            save_image(
+                f"{folder}/leftImg8bit/{stem}_leftImg8bit.png", np.dstack([mask * 7 + number] * 3)
+            )
+            save_image(f"{folder}/gtFine/{stem}_gtFine_{kind}.png", mask)
+            save_image(f"{folder}/gtFine/{stem}_gtFine_color.png", np.dstack([mask] * 3))

@@ -7,24 +7,22 @@ import pytest
 import torch
 from torch import nn
 
-from spinbench import DataInfo, FitSettings, FitSetup, Split, bayesianize
-from spinbench.data.batches import DeviceSplit
+from spinbench import FitSettings, FitSetup, Split, bayesianize
 from spinbench.errors import DivergenceError
 from spinbench.execution.fitting import still_improving
-from spinbench.suite.settings import AugmentSettings, TrainingSettings
+from spinbench.suite.settings import TrainingSettings
 from spinbench.training.loop import Loop, Objective
 from spinbench.training.optimizer import ScheduledOptimizer
-from spinbench.training.task_network import TaskNetwork, mean_nll, standardization
+from spinbench.training.task_network import mean_nll
 from spinbench_plugins.methods.mean_field import MeanField
+from support.batches import training_batches
 from support.networks import set_posterior
 
 
-def make_loop(settings, rows=1000):
-    data = DeviceSplit(torch.randn(rows, 3), torch.arange(rows) % 2)
-    checkpoint = Path("checkpoint")
-    return Loop(
-        "classification", data, settings, AugmentSettings(), (0,), checkpoint, lambda _: None
-    )
+def make_loop(settings):
+    split = Split(torch.randn(1000, 3).numpy(), np.arange(1000) % 2, classes=2)
+    batches = replace(training_batches(split), settings=settings)
+    return Loop(batches, (0,), Path("checkpoint"), lambda _: None)
 
 
 @pytest.mark.parametrize(
@@ -111,28 +109,16 @@ def test_a_damaged_checkpoint_starts_the_stage_again():
     assert torch.equal(layer.weight, again.weight)
 
 
-@pytest.mark.parametrize("kind", ["classification", "regression"])
-def test_an_epoch_makes_no_host_read_before_its_end(kind):
-    info = DataInfo(kind, (3,), 2 if kind == "classification" else 1)
-    bnn = bayesianize(TaskNetwork(nn.Linear(3, info.outputs), info)).to("meta")
-    loop = make_loop(TrainingSettings(epochs=1))
-    data = DeviceSplit(loop.data.inputs.to("meta"), loop.data.targets.to("meta"))
-    steps = []
-    objective = Objective(lambda: 0.0, bnn.kl, after_step=lambda: steps.append(1))
-    with pytest.raises(NotImplementedError, match="meta tensor"):
-        replace(loop, kind=kind, data=data).train(bnn, objective)
-    assert len(steps) == 8
-
-
-def test_standardization_matches_numpy_and_spares_constant_features():
-    images = np.random.default_rng(0).integers(0, 256, (9, 3, 4, 4), dtype=np.uint8)
-    found = standardization(Split(images, np.zeros(9), classes=2))
-    np.testing.assert_allclose(found["input_mean"].flatten(), images.mean((0, 2, 3)) / 255, 1e-6)
-    np.testing.assert_allclose(found["input_std"].flatten(), images.std((0, 2, 3)) / 255, 1e-6)
-    table = np.array([[0.1, 1], [0.1, 5], [0.1, 3]], np.float32)
-    found = standardization(Split(table, np.array([0, 2, 4.0])))
-    assert found["input_std"].tolist() == pytest.approx([1, np.sqrt(8 / 3)])
-    assert found["target_mean"] == 2
+def test_warm_up_rises_to_the_full_rate():
+    layer, moves = nn.Linear(1, 1), []
+    settings = TrainingSettings(lr=1, final_lr=0, warmup=0.4, momentum=0, weight_decay=0)
+    optimizer = ScheduledOptimizer(layer, settings, total_steps=10)
+    for step in range(10):
+        before = layer.bias.item()
+        layer.bias.sum().backward()
+        optimizer.step(step)
+        moves.append(before - layer.bias.item())
+    assert moves[:5] + moves[7:8] == pytest.approx([0.25, 0.5, 0.75, 1, 1, 0.5], abs=1e-5)
 
 
 def test_the_regression_loss_is_the_gaussian_nll():

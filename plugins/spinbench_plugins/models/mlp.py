@@ -4,7 +4,7 @@ from typing import Literal
 from pydantic import PositiveInt
 from torch import nn
 
-from spinbench import DataInfo, Model
+from spinbench import DataInfo, InputError, Model
 
 
 class Mlp(Model):
@@ -17,6 +17,8 @@ class Mlp(Model):
     batch_norm: bool = True
 
     def build(self, data: DataInfo) -> nn.Module:
+        if data.kind == "segmentation":
+            raise InputError("the model 'mlp' cannot do segmentation. Choose 'unet'.")
         layers: list[nn.Module] = [nn.Flatten()]
         width = math.prod(data.input_shape)
         for units in self.hidden:

@@ -1,60 +1,81 @@
 """Image data sets on the Hugging Face hub."""
 
+import hashlib
+import json
 import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
-
 from spinbench import InputError
-from spinbench_plugins.readers.images import decode_images
+from spinbench_plugins.readers.images import Labelled
+from spinbench_plugins.readers.parquet import choose_column, read_parquet
 
 
-def read_hub(
-    repository: str,
-    split: str,
-    columns: tuple[str, str],
-    shape: tuple[int, int, int],
-    cache: Path,
-) -> tuple[NDArray[Any], NDArray[Any]]:
-    """One split's images and labels. After the first time they come from `cache`, offline."""
-    file = cache / f"{repository.replace('/', '--')}--{split}.v1.safetensors"
-    try:
-        arrays = load_file(file)
-    except (FileNotFoundError, SafetensorError):
-        arrays = _download(repository, split, columns, shape, cache.name)
-        cache.mkdir(parents=True, exist_ok=True)
-        scratch = file.with_suffix(f".{uuid.uuid4().hex}.part")
-        scratch.write_bytes(save(arrays))
-        scratch.replace(file)
-    return arrays["images"], arrays["labels"]
+@dataclass(frozen=True)
+class HubSet:
+    """`images` and `labels` are the names that each column may have."""
+
+    repository: str
+    config: str | None
+    images: Sequence[str]
+    labels: Sequence[str]
+    offline_advice: str
+
+    def read(self, splits: Sequence[str], cache: Path) -> Labelled:
+        """The first of `splits` that exists. After the first time it comes from `cache`."""
+        request = json.dumps([self.repository, self.config, self.images, self.labels, splits])
+        file = cache / f"{splits[0]}-{hashlib.sha256(request.encode()).hexdigest()[:16]}.v1.parquet"
+        if not file.is_file():
+            rows = self._download(splits)
+            cache.mkdir(parents=True, exist_ok=True)
+            scratch = file.with_suffix(f".{uuid.uuid4().hex}.part")
+            _write(rows, scratch)
+            scratch.replace(file)
+        return read_parquet([file], self.images, self.labels)
+
+    def _download(self, splits: Sequence[str]) -> Any:
+        import datasets
+        import huggingface_hub
+
+        try:
+            # One plain request first: `datasets` retries a dead connection at length, and loudly.
+            huggingface_hub.dataset_info(self.repository, timeout=15)
+            files = datasets.load_dataset_builder(self.repository, self.config).config.data_files
+            split = next((name for name in splits if name in files), None)
+            if split is None:
+                raise InputError(
+                    f"{self.repository}: has the splits {', '.join(files)}, not "
+                    f"{' or '.join(splits)}. Name one in the task's options, or set test_share."
+                )
+            # Asked for a split by name, `datasets` would download all the others too.
+            rows = datasets.load_dataset(
+                self.repository,
+                self.config,
+                data_files={split: list(files[split])},
+                split=split,
+                verification_mode="no_checks",
+            )
+        except InputError:
+            raise
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0][:120] or type(error).__name__
+            raise InputError(
+                f"cannot get {self.repository} from the Hugging Face hub ({reason}). "
+                f"Check the connection, or {self.offline_advice}."
+            ) from error
+        names = (self.images, self.labels)
+        return rows.select_columns(
+            [choose_column(rows.column_names, n, self.repository) for n in names]
+        )
 
 
-def _download(
-    repository: str, split: str, columns: tuple[str, str], shape: tuple[int, int, int], task: str
-) -> dict[str, NDArray[Any]]:
-    import datasets
-    import huggingface_hub
+def _write(rows: Any, path: Path) -> None:
+    import pyarrow.parquet as pq
+    from datasets.table import embed_table_storage
 
-    image_column, label_column = columns
-    try:
-        # One plain request first: `datasets` retries a dead connection at length, and loudly.
-        huggingface_hub.dataset_info(repository, timeout=15)
-        # Asked for a split by name, `datasets` would download all the others too.
-        files = datasets.load_dataset_builder(repository).config.data_files[split]
-        rows = datasets.load_dataset("parquet", data_files={"rows": list(files)}, split="rows")
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0][:120] or type(error).__name__
-        raise InputError(
-            f"{task}: cannot get {repository} from the Hugging Face hub ({reason}). Check the "
-            f"connection, or put its files in DIR/{task}/ and pass --data DIR."
-        ) from error
-    rows = rows.cast_column(image_column, datasets.Image(decode=False))
-    encoded = (
-        (f"{repository}, {split} row {number}", image["bytes"])
-        for number, image in enumerate(rows[image_column])
-    )
-    return {"images": decode_images(encoded, shape), "labels": np.array(list(rows[label_column]))}
+    # Embedded, because a repository of loose files gives paths where Parquet gives bytes.
+    with pq.ParquetWriter(path, rows.features.arrow_schema) as writer:
+        for table in rows.with_format("arrow").iter(1024):
+            writer.write_table(embed_table_storage(table).cast(rows.features.arrow_schema))

@@ -1,31 +1,122 @@
-"""Decoding image files."""
+"""Decoding image files, when their rows are asked for."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
-from spinbench import InputError
+from spinbench import VOID, InputError, LazyArray
+
+SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+_LARGEST_OWN_SIZE = 128
 
 
-def decode_images(files: Iterable[tuple[str, bytes]], shape: tuple[int, int, int]) -> NDArray[Any]:
-    """Named, encoded images of one size, as uint8 `(rows, channels, height, width)`."""
+@dataclass(frozen=True)
+class Embedded:
+    """An image file's bytes from inside another file, and what to call it in an error."""
+
+    name: str
+    content: bytes
+
+    def __str__(self) -> str:
+        return self.name
+
+
+ImageFile = Path | Embedded
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Images that are not decoded yet. `names` are the classes, where the files give them."""
+
+    images: Sequence[ImageFile]
+    labels: NDArray[Any]
+    names: tuple[str, ...] = ()
+
+
+@contextmanager
+def opened(file: ImageFile) -> Iterator[Image.Image]:
+    try:
+        with Image.open(file if isinstance(file, Path) else io.BytesIO(file.content)) as image:
+            yield image
+    except InputError:
+        raise
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"{file}: is not a readable image. Replace or remove it.") from error
+
+
+def size_of(file: ImageFile) -> tuple[int, int]:
+    with opened(file) as image:
+        return image.height, image.width
+
+
+def default_size(first: ImageFile) -> int:
+    """For users' images: the first one's shorter side, up to a limit."""
+    return min(*size_of(first), _LARGEST_OWN_SIZE)
+
+
+def lazy_images(
+    files: Sequence[ImageFile], shape: tuple[int, int, int], other_sizes: str = "refuse"
+) -> LazyArray:
+    """`other_sizes` is "refuse", "stretch", or "crop" to scale and cut out the middle."""
     channels, height, width = shape
-    pixels = bytearray()
-    for name, encoded in files:
-        try:
-            with Image.open(io.BytesIO(encoded)) as image:
-                size = image.size
-                pixels += image.convert("L" if channels == 1 else "RGB").tobytes()
-        except (OSError, SyntaxError, ValueError) as error:
-            raise InputError(f"{name}: is not a readable image. Download it again.") from error
-        if size != (width, height):
+
+    def read(file: ImageFile) -> NDArray[Any]:
+        with opened(file) as original:
+            # Photographs record which way is up. Published sets are read as everyone reads them.
+            image = ImageOps.exif_transpose(original) if other_sizes == "crop" else original
+            image = _in_eight_bits(image).convert("L" if channels == 1 else "RGB")
+            if other_sizes == "crop":
+                image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
+            elif other_sizes == "stretch":
+                image = image.resize((width, height), Image.Resampling.BILINEAR)
+            _check_size(file, image, height, width)
+            return np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)
+
+    return LazyArray(files, read, shape)
+
+
+def lazy_masks(
+    files: Sequence[Path], size: tuple[int, int], classes: dict[int, int], stretch: bool
+) -> LazyArray:
+    """Masks whose pixel values are mapped through `classes`. Any other value is an error."""
+    table = np.full(256, -1, np.int16)
+    table[list(classes)] = list(classes.values())
+
+    def read(file: Path) -> NDArray[Any]:
+        with opened(file) as mask:
+            if mask.mode not in ("L", "P"):
+                raise InputError(f"{file}: is a {mask.mode} image, not a mask of class numbers.")
+            sized = mask.resize(size[::-1], Image.Resampling.NEAREST) if stretch else mask
+            _check_size(file, sized, *size)
+            values = np.asarray(sized)
+        labels = table[values]
+        if labels.min() < 0:
             raise InputError(
-                f"{name}: is {size[0]} x {size[1]} pixels, not {width} x {height}. "
-                "Check that these are the right files."
+                f"{file}: has the value {values[labels < 0][0]}, which is neither a class nor void "
+                f"({VOID}). Check that these are the right masks."
             )
-    images = np.frombuffer(pixels, np.uint8).reshape(-1, height, width, channels)
-    return np.ascontiguousarray(images.transpose(0, 3, 1, 2))
+        return np.asarray(labels, np.uint8)
+
+    return LazyArray(files, read, size)
+
+
+def _in_eight_bits(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):
+        # Pillow would clip 16-bit values at 255 and leave a white image.
+        return Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    return image.convert("RGBA") if image.mode == "P" else image
+
+
+def _check_size(file: ImageFile, image: Image.Image, height: int, width: int) -> None:
+    if image.size != (width, height):
+        raise InputError(
+            f"{file}: is {image.width} x {image.height} pixels, not {width} x {height}. "
+            "Check that these are the right files."
+        )

@@ -1,15 +1,15 @@
 """Image data sets in Hugging Face's Parquet layout."""
 
+import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from spinbench import InputError
-from spinbench_plugins.readers.images import decode_images
+from spinbench_plugins.readers.images import Embedded, Labelled
 
 
 def find_parquet(folder: Path, split: str) -> list[Path]:
@@ -23,36 +23,42 @@ def find_parquet(folder: Path, split: str) -> list[Path]:
     return []
 
 
-def read_parquet(
-    files: Sequence[Path], image_column: str, label_column: str, shape: tuple[int, int, int]
-) -> tuple[NDArray[Any], NDArray[Any]]:
+def read_parquet(files: Sequence[Path], images: Sequence[str], labels: Sequence[str]) -> Labelled:
+    """`images` and `labels` are the names that each column may have, the likeliest first."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    labels: list[int] = []
-
-    def encoded(file: Path) -> Iterator[tuple[str, bytes]]:
+    found: list[Embedded] = []
+    values: list[Any] = []
+    for file in files:
         try:
-            with pq.ParquetFile(file) as table:
-                names = table.schema_arrow.names
-                if not {image_column, label_column} <= {*names}:
-                    raise InputError(
-                        f"{file}: has the columns {', '.join(names)}, and needs {image_column} "
-                        f"and {label_column}. Check that these are the right files."
-                    )
-                first = len(labels)
-                for batch in table.iter_batches(1024, columns=[image_column, label_column]):
-                    for row in batch.to_pylist():
-                        image, name = row[image_column], f"{file}, row {len(labels) - first}"
-                        if row[label_column] is None:
-                            raise InputError(f"{name}: has no label. Download it again.")
-                        labels.append(row[label_column])
-                        yield name, (image["bytes"] if isinstance(image, dict) else image) or b""
+            with pq.ParquetFile(file) as source:
+                schema = source.schema_arrow
+                columns = [choose_column(schema.names, wanted, file) for wanted in (images, labels)]
+                table = source.read(columns)
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{file}: is truncated or not Parquet. Download it again.") from error
+        for row, cell in enumerate(table[columns[0]].to_pylist()):
+            content = cell.get("bytes") if isinstance(cell, dict) else cell
+            found.append(
+                Embedded(f"{file}, row {row}", content if isinstance(content, bytes) else b"")
+            )
+        if table[columns[1]].null_count:
+            raise InputError(f"{file}: some rows have no {columns[1]}. Remove or label them.")
+        values += table[columns[1]].to_pylist()
+    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    names = described.get("info", {}).get("features", {}).get(columns[1], {}).get("names", ())
+    return Labelled(found, np.array(values), tuple(names))
 
-    images = decode_images((item for file in files for item in encoded(file)), shape)
-    return images, np.array(labels)
+
+def choose_column(present: Sequence[str], wanted: Sequence[str], source: object) -> str:
+    for name in wanted:
+        if name in present:
+            return name
+    raise InputError(
+        f"{source}: has the columns {', '.join(present)}, and needs {' or '.join(wanted)}. "
+        "Check that these are the right data."
+    )
 
 
 def _check_complete(files: Sequence[Path]) -> None:

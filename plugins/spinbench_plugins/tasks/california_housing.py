@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spinbench import DataSource, InputError, Split, Task
+from spinbench_plugins.tasks.splitting import rows_of
 
 _ROWS, _COLUMNS = 20_640, 9
 _TEST_SHARE = 0.2
@@ -33,8 +34,7 @@ class CaliforniaHousing(Task):
             features, values = _download(source.cache)
         else:
             features, values = _derive(_read_folder(source.folder))
-        in_test = np.random.RandomState(0).permutation(_ROWS) < _TEST_SHARE * _ROWS
-        rows = in_test == (split == "test")
+        rows = rows_of(split, _ROWS, _TEST_SHARE)
         return Split(features[rows], values[rows])
 
 

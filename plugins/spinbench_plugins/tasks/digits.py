@@ -5,6 +5,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from spinbench import DataSource, Split, Task
+from spinbench_plugins.tasks.splitting import rows_of
 
 _TEST_SHARE = 0.25
 
@@ -34,8 +35,7 @@ class Digits(Task):
         from sklearn.datasets import load_digits
 
         digits = load_digits()
-        order = np.random.RandomState(0).permutation(len(digits.target))
-        in_test = order < _TEST_SHARE * len(order)
-        rows = np.isin(digits.target, self.classes) & (in_test == (split == "test"))
+        rows = rows_of(split, len(digits.target), _TEST_SHARE)
+        rows = rows[np.isin(digits.target[rows], self.classes)]
         images = np.round(digits.images[rows, None] * 255 / 16).astype(np.uint8)
         return Split(images, np.searchsorted(self.classes, digits.target[rows]), len(self.classes))

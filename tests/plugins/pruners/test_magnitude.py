@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn.utils import prune
 
-from spinbench import PruneStep
+from spinbench import DataInfo, PruneStep
 from spinbench.bayes.layout import prunable_weights
+from spinbench_plugins.models.resnet20 import Resnet20
 from spinbench_plugins.pruners.magnitude import Magnitude
 
 
@@ -25,6 +26,12 @@ def test_equal_weights_are_pruned_exactly_and_in_order(sparsity, pruned):
 def test_the_count_is_exact_beyond_the_integers_of_float32():
     count = 2**24 + 6
     assert (~masks({"w": torch.ones(count)}, 0.5)["w"]).sum().item() == count // 2
+
+
+def test_resnet20_at_80_percent_has_the_papers_counts():
+    model = Resnet20().build(DataInfo("classification", (3, 32, 32), 10))
+    kept = torch.cat([mask.flatten() for mask in masks(prunable_weights(model), 0.8).values()])
+    assert ((~kept).sum(), kept.sum()) == (214_669, 53_667)
 
 
 def test_agreement_with_torch():

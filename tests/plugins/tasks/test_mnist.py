@@ -70,7 +70,7 @@ SHARD = "data/mnist/train-00001-of-00002.parquet"
         ("", lambda: cut(IMAGES, 5000), f"{IMAGES}: is truncated"),
         ("", lambda: cut(IMAGES, 0), f"{IMAGES}: is not the IDX file"),
         ("", lambda: Path(IMAGES).write_text("<html>Forbidden</html>"), "is not the IDX file"),
-        ("", lambda: Path(LABELS).unlink(), "has neither train-labels-idx1-ubyte"),
+        ("", lambda: Path(LABELS).unlink(), "lacks train-labels-idx1-ubyte"),
         ("", lambda: shutil.copy(LABELS.replace("train", "t10k"), LABELS), "has 50 labels"),
         ("", lambda: Path("data/fashion-mnist").mkdir(), "--set 'ood=[]' does without"),
         (".gz", lambda: cut(IMAGES + ".gz", 5000), f"{IMAGES}.gz: is truncated"),

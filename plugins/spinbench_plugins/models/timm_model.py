@@ -1,0 +1,65 @@
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from spinbench import DataInfo, InputError, Model
+from spinbench_plugins.models.requirements import image_shape
+
+
+class Timm(Model):
+    """Any timm model by name, from scratch or from its pretrained weights."""
+
+    version = "1"
+
+    architecture: str
+    pretrained: bool = False
+
+    def recipe(self, protocol: str) -> Mapping[str, Any]:
+        # A rate meant for training from scratch would wipe out what was pretrained.
+        return {"dense": {"lr": 0.01}} if self.pretrained else {}
+
+    def build(self, data: DataInfo) -> nn.Module:
+        model = create(self.architecture, data)
+        try:
+            with torch.no_grad():
+                model.eval()(torch.zeros(1, *data.input_shape))
+        except (AssertionError, RuntimeError, ValueError) as error:
+            raise InputError(
+                f"'{self.architecture}' cannot take inputs of shape {data.input_shape}. "
+                "Set inputs.resize to a size that it was made for, such as 224."
+            ) from error
+        return model.train()
+
+    def initialize(self, model: nn.Module, data: DataInfo) -> None:
+        if not self.pretrained:
+            return
+        try:
+            model.load_state_dict(create(self.architecture, data, pretrained=True).state_dict())
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0][:120]
+            raise InputError(
+                f"cannot get pretrained weights for '{self.architecture}' ({reason}). Check the "
+                "name and the connection, or name a file in dense.checkpoint."
+            ) from error
+
+
+def create(architecture: str, data: DataInfo, *, pretrained: bool = False) -> nn.Module:
+    import timm
+
+    channels, height, width = image_shape(data, architecture)
+    if not timm.is_model(architecture):
+        nearest = difflib.get_close_matches(architecture, timm.list_models(), n=1)
+        hint = f"Did you mean '{nearest[0]}'?" if nearest else "See timm.list_models()."
+        raise InputError(f"timm has no architecture '{architecture}'. {hint}")
+    options: dict[str, Any] = {"in_chans": channels, "num_classes": data.outputs}
+    try:
+        config = timm.get_pretrained_cfg(architecture)
+    except RuntimeError as error:
+        raise InputError(f"{error} See timm.list_pretrained().") from error
+    if config and config.fixed_input_size:
+        options["img_size"] = height if height == width else (height, width)
+    model: nn.Module = timm.create_model(architecture, pretrained=pretrained, **options)
+    return model

@@ -1,0 +1,94 @@
+"""CSV files as people and spreadsheets save them."""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from spinbench import InputError
+
+_DELIMITERS = ",;\t|"
+_SNIFFED_LINES = 200
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """Trimmed cells by column, and the line on which each row ends."""
+
+    columns: dict[str, list[str]]
+    lines: list[int]
+    delimiter: str = ","
+
+
+def read_delimited(path: Path) -> TextTable:
+    text = _decode(path.read_bytes(), path)
+    if declared := re.match(r'"?sep=(.)"?[ \t]*(?:\r\n|\r|\n)', text):
+        delimiter, text = declared[1], "\n" + text[declared.end() :]
+    else:
+        delimiter = max(_DELIMITERS, key=lambda candidate: _regularity(text, candidate))
+    try:
+        rows = _rows(text, delimiter)
+    except csv.Error as error:
+        raise InputError(f"{path}: is not CSV ({error}). Check its quotes.") from error
+    # Titles, comments and footnotes fill a single cell.
+    wide = [number for number, (_, cells) in enumerate(rows) if sum(map(bool, cells)) > 1]
+    if len(wide) < 2:
+        raise InputError(f"{path}: needs a header, and rows of at least two columns.")
+    (_, header), *body = rows[wide[0] :]
+    notes = rows[wide[-1] + 1 :]
+    body = [
+        row
+        for row in body
+        if row[1] != header and not (row in notes and not re.match(r"[-+.\d]", row[1][0]))
+    ]
+    return TextTable(_by_column(header, body, path), [line for line, _ in body], delimiter)
+
+
+def _by_column(
+    header: list[str], body: list[tuple[int, list[str]]], path: Path
+) -> dict[str, list[str]]:
+    named = max(index for index, name in enumerate(header) if name) + 1
+    for line, cells in body:
+        if len(cells) < named or any(cells[len(header) :]):
+            raise InputError(
+                f"{path}: line {line} has {len(cells)} cells, and the header {named}. "
+                "Complete it, or put quotes round text that holds the separator."
+            )
+    columns = {}
+    # A column without a name is an index that pandas or R wrote, or a trailing separator.
+    for index, name in enumerate(header):
+        if name in columns:
+            raise InputError(f"{path}: two columns are called '{name}'. Rename one.")
+        if name:
+            columns[name] = [cells[index] for _, cells in body]
+    return columns
+
+
+def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    rows = ((reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader)
+    return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _regularity(text: str, delimiter: str) -> tuple[int, int]:
+    """How many lines this delimiter cuts into the same number of cells, and that number."""
+    start = "\n".join(text[:1_000_000].splitlines()[:_SNIFFED_LINES])
+    try:
+        widths = Counter(len(cells) for _, cells in _rows(start, delimiter) if len(cells) > 1)
+    except csv.Error:
+        return 0, 0
+    return max(((count, width) for width, count in widths.items()), default=(0, 0))
+
+
+def _decode(raw: bytes, path: Path) -> str:
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16", errors="replace")
+    if b"\0" in raw[:4096]:
+        raise InputError(f"{path}: is not text. Save it as CSV (UTF-8) or as .parquet.")
+    try:
+        return raw.decode("utf-8-sig").rstrip("\x1a")
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", errors="replace")

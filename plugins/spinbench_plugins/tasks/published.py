@@ -1,0 +1,73 @@
+"""What the published image classification sets share."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from numpy.typing import NDArray
+
+from spinbench import DataSource, InputError, LazyArray, Split, Task
+from spinbench_plugins.readers.folders import class_names, read_class_folders
+from spinbench_plugins.readers.hub import HubSet
+from spinbench_plugins.readers.images import Labelled, lazy_images
+from spinbench_plugins.readers.parquet import find_parquet, read_parquet
+
+Decoded = tuple[NDArray[Any] | LazyArray, NDArray[Any]]
+
+CROP_AND_FLIP = {"crop": 4, "flip": True}
+
+
+class PublishedImages(Task):
+    """Reads the publisher's own files, else Parquet, else class folders, else the hub."""
+
+    version = "1"
+
+    repository: ClassVar[str]
+    config: ClassVar[str | None] = None
+    columns: ClassVar[tuple[str, str]] = ("image", "label")
+    test_split: ClassVar[str] = "test"
+    shape: ClassVar[tuple[int, int, int]] = (3, 32, 32)
+    classes: ClassVar[int] = 10
+    rows: ClassVar[Mapping[str, int]]
+    default_ood: ClassVar[str]
+
+    def recipe(self, protocol: str) -> Mapping[str, Any]:
+        return {"ood": [self.default_ood], "augment": CROP_AND_FLIP}
+
+    def load(self, split: str, source: DataSource) -> Split:
+        original = source.folder and self.read_original(source.folder, split)
+        images, labels = original or self._decoded(self._read_common(split, source))
+        return Split(images, labels, self.classes, partial=len(labels) < self.rows[split])
+
+    @abstractmethod
+    def read_original(self, folder: Path, split: str) -> Decoded | None:
+        """The split from the publisher's own files, or None if the folder has none of them."""
+
+    @abstractmethod
+    def original_name(self, split: str) -> str:
+        """Those files, for an error message."""
+
+    def _decoded(self, found: Labelled) -> Decoded:
+        return lazy_images(found.images, self.shape), found.labels
+
+    def _read_common(self, split: str, source: DataSource) -> Labelled:
+        name, folder = "train" if split == "train" else self.test_split, source.folder
+        images, labels = self.columns[:1], self.columns[1:]
+        if folder is None:
+            advice = f"put its files in DIR/{source.cache.name}/ and pass --data DIR"
+            return HubSet(self.repository, self.config, images, labels, advice).read(
+                [name], source.cache
+            )
+        if self.config and (folder / self.config).is_dir():
+            folder /= self.config
+        if shards := find_parquet(folder, name):
+            return read_parquet(shards, images, labels)
+        names = class_names(folder / name)
+        if len(names) == self.classes:
+            return read_class_folders(folder / name, names)
+        raise InputError(
+            f"{folder}: has neither {self.original_name(split)}, {name}-*.parquet, nor "
+            f"{self.classes} class folders in {name}/. Add the missing files, or leave this folder "
+            "out to download the data."
+        )

@@ -1,0 +1,110 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from spinbench import InputError
+from support.files import labelled_images, save_image, write_class_folders, write_parquet
+from support.hub import run_against, serve_hub
+from support.suites import stages, write_suite
+from support.tasks import read
+
+
+def rgb(rows, seed=0):
+    return labelled_images(rows, seed, (8, 8, 3), classes=3)
+
+
+def test_every_kind_of_image_becomes_three_channels():
+    write_class_folders("own/train", *rgb(9))
+    grey = Image.new("RGB", (20, 12), (100, 100, 100))
+    for mode, suffix in [("L", "png"), ("CMYK", "JPG"), ("RGBA", "png"), ("LA", "png")]:
+        save_image(f"own/test/000/{mode}.{suffix}", grey.convert(mode))
+    save_image("own/test/000/palette.gif", grey.quantize())
+    save_image("own/test/000/deep.png", np.full((8, 8), 100 * 257, np.uint16))
+    for litter in (
+        "own/test/000/._L.png",
+        "own/train/.ipynb_checkpoints/a.png",
+        "own/test/000/a.txt",
+    ):
+        Path(litter).parent.mkdir(exist_ok=True)
+        Path(litter).write_text("not an image")
+    images, _ = read("image-folder", path="own")
+    assert images.shape == (6, 3, 8, 8)
+    np.testing.assert_allclose(images, 100, atol=1)
+
+
+def test_photographs_are_turned_upright():
+    write_class_folders("own/train", *rgb(9))
+    upright, exif = rgb(1)[0][0], Image.Exif()
+    exif[0x0112] = 6
+    Path("own/val/001").mkdir(parents=True)
+    Image.fromarray(np.rot90(upright)).save("own/val/001/a.png", exif=exif)
+    images, labels = read("image-folder", path="own")
+    np.testing.assert_array_equal(images[0], upright.transpose(2, 0, 1))
+    assert labels.tolist() == [1]
+
+
+def test_flat_class_folders_are_split_and_paths_are_relative_to_the_suite(cli):
+    write_class_folders("project/own", *rgb(100))
+    suite = write_suite("project/suite.toml", task='{ name = "image-folder", path = "own" }')
+    assert cli.run(suite)[0]["status"] == "ok"
+    record = json.loads(Path("out/data.json").read_text())["splits"].values()
+    assert [split["rows"] for split in record] == [72, 8, 20]
+    assert next(iter(record))["classes"] == ["000", "001", "002"]
+
+    stored = stages()
+    Path("project/own").rename("project/moved")
+    cli.run(suite, "--set", "task.path=moved")
+    assert stages() == stored
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda: Path("own/train/001/bad.jpg").write_bytes(b"\xff\xd8"), "001/bad.jpg: is not a"),
+        (lambda: save_image("own/test/cat/a.png", rgb(1)[0][0]), "cat: is not a class of the"),
+        (lambda: Path("own").rename("elsewhere"), "own: no such file or folder"),
+    ],
+)
+def test_a_broken_folder(cli, damage, message):
+    write_class_folders("own/train", *rgb(9))
+    damage()
+    suite = write_suite(task='{ name = "image-folder", path = "own" }')
+    assert message in cli.refusal("run", suite)
+
+
+def test_hub_parquet_with_its_own_columns_and_labels():
+    images, labels = rgb(30)
+    write_parquet("set/train.parquet", images, 10 * labels + 5, ("photo", "kind"))
+    write_parquet("set/validation.parquet", images[:4], [25, 25, 5, 15], ("photo", "kind"))
+    options = {"path": "set", "image_column": "photo", "label_column": "kind"}
+    assert read("huggingface", **options)[1].tolist() == [2, 2, 0, 1]
+    assert len(read("huggingface", **options, test_share=0.5)[1]) == 15
+    write_parquet("set/test.parquet", images[:1], [-1], ("photo", "kind"))
+    with pytest.raises(InputError, match="name another in test_split"):
+        read("huggingface", **options)
+    with pytest.raises(InputError, match="has the columns photo, kind"):
+        read("huggingface", path="set")
+
+
+def test_a_hub_repository_of_loose_images(cli):
+    for split, rows in (("train", 12), ("test", 6)):
+        write_class_folders(f"hub/someone/pictures/{split}", *rgb(rows))
+    suite = write_suite(task='{ name = "huggingface", repository = "someone/pictures" }')
+    with serve_hub("hub") as hub:
+        prepared = run_against(hub.url, "prepare", suite)
+    assert prepared.returncode == 0, prepared.stderr
+    local = write_suite(task='{ name = "image-folder", path = "hub/someone/pictures" }')
+    fingerprints = [
+        [word for word in listing.split() if len(word) == 16 and word.isalnum()]
+        for listing in (prepared.stdout, cli("prepare", local).out)
+    ]
+    assert len(fingerprints[0]) == 3
+    assert fingerprints[0] == fingerprints[1]
+
+
+def test_real_hub_files_are_read_alike_by_name_and_by_path(real_data):
+    generic = read("huggingface", path=str(real_data / "cifar100"))
+    np.testing.assert_equal(generic, read("cifar100", root=real_data))

@@ -1,0 +1,10 @@
+import torch
+
+from spinbench.data.batches import DeviceSplit, TrainingBatches
+from spinbench.data.splits import info_of
+from spinbench.suite.settings import AugmentSettings, FitSettings
+
+
+def training_batches(split, augment=None, device="cpu", info=None, **settings):
+    data, augment = DeviceSplit(split, torch.device(device)), AugmentSettings(**augment or {})
+    return TrainingBatches(data, info or info_of(split), FitSettings(**settings), augment)

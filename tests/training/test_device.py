@@ -1,0 +1,186 @@
+"""The GPU path, as far as it can be shown without one."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import spinbench
+from spinbench import DataInfo, Split
+from spinbench.execution.device import choose_device
+from spinbench.training.loop import Loop, Objective
+from spinbench.training.task_network import TaskNetwork
+from spinbench_plugins.models.mlp import Mlp
+from spinbench_plugins.models.resnet20 import ChannelsLast, ResidualBlock
+from support.batches import training_batches
+from support.suites import PRIORS, stages, write_plugin, write_suite
+
+IMAGES = np.zeros((12, 3, 8, 8), np.uint8)
+EVERY_AUGMENTATION = {"crop": 1, "flip": True, "jitter": 0.2}
+CASES = {
+    "classification": lambda: (
+        training_batches(
+            Split(IMAGES, np.zeros(12, np.int64), 2),
+            EVERY_AUGMENTATION,
+            "meta",
+            DataInfo("classification", (3, 16, 16), 2),
+            batch_size=4,
+            mixup=1.0,
+            cutmix=1.0,
+            erase=0.5,
+            label_smoothing=0.1,
+        ),
+        ChannelsLast(ResidualBlock(3, 5), nn.Flatten(), nn.Linear(5 * 64, 2)),
+    ),
+    "segmentation": lambda: (
+        training_batches(
+            Split(IMAGES, IMAGES[:, 0], 2),
+            EVERY_AUGMENTATION,
+            "meta",
+            batch_size=4,
+            optimizer="adam",
+        ),
+        nn.Conv2d(3, 2, 1),
+    ),
+    "regression": lambda: (
+        training_batches(
+            Split(np.zeros((12, 3), "f"), np.zeros(12, "f")), None, "meta", batch_size=4
+        ),
+        Mlp().build(DataInfo("regression", (3,), 1)),
+    ),
+}
+
+
+class HostWatch(TorchDispatchMode):
+    """Lists the operations that touch a CPU tensor. Reading a meta tensor raises by itself."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations, self.on_host = 0, []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.operations += 1
+        # The fused optimisers work in place, and not all of them have a meta kernel.
+        result = None if "_fused_" in str(function) else function(*args, **kwargs or {})
+        tensors = [x for x in tree_leaves((args, kwargs, result)) if isinstance(x, torch.Tensor)]
+        if any(tensor.device.type == "cpu" for tensor in tensors):
+            self.on_host.append(str(function))
+        return result
+
+
+def watch_a_step(case, prior, monkeypatch):
+    """Everything from the end of the first step to the end of the second."""
+    for optimizer in ("adam", "sgd"):
+        module = sys.modules[f"torch.optim.{optimizer}"]
+        monkeypatch.setattr(module, "_device_dtype_check_for_fused", lambda *_: None)
+    batches, model = CASES[case]()
+    bnn, watch = (
+        spinbench.bayesianize(TaskNetwork(model, batches.info), prior).to("meta"),
+        HostWatch(),
+    )
+    steps = []
+
+    def after_step():
+        steps.append(1)
+        if len(steps) == 2:
+            raise StopIteration
+        watch.on_host.clear()
+        watch.operations = 0
+
+    objective = Objective(lambda: 0.0, lambda: bnn.kl("tensor-mean"), [bnn.rho], None, after_step)
+    with watch, pytest.raises(StopIteration):
+        Loop(batches, (0,), Path("checkpoint"), lambda _: None).train(bnn, objective)
+    return watch
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("prior", PRIORS)
+def test_a_training_step_makes_no_cpu_tensor_and_no_host_read(prior, case, monkeypatch):
+    watch = watch_a_step(case, prior, monkeypatch)
+    assert watch.operations > 50
+    assert watch.on_host == []
+
+
+def test_the_watch_catches_a_careless_prior(monkeypatch):
+    class OnHost(spinbench.Prior):
+        def log_prob(self, w, state):
+            return -w * torch.ones(())
+
+    class Reading(spinbench.Prior):
+        def log_prob(self, w, state):
+            return -w * w.max().item()
+
+    assert watch_a_step("regression", OnHost(), monkeypatch).on_host
+    with pytest.raises(RuntimeError, match="meta"):
+        watch_a_step("regression", Reading(), monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("cuda", "mps", "chosen"), [(2, True, "cuda"), (0, True, "mps"), (0, False, "cpu")]
+)
+def test_auto_prefers_cuda_then_mps(cuda, mps, chosen, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: cuda)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert choose_device("auto").type == chosen
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_bfloat16_reaches_the_layers_and_nothing_else(device):
+    suite, arguments = write_suite(), {"device": device, "progress": False}
+    (full,) = spinbench.run(suite, "out", **arguments).nll
+    (lowered,) = spinbench.run(suite, "out", overrides={"precision": "bfloat16"}, **arguments).nll
+    assert len(stages(kind="dense")) == 2
+    assert 0 < abs(lowered - full) < 0.05
+
+    bnn, seen = spinbench.load("out"), []
+    bnn.network.model[1].register_forward_hook(lambda *call: seen.append(call[2].dtype))
+    assert {bnn(torch.rand(2, 64)).dtype, bnn.kl().dtype, bnn.rho.dtype} == {torch.float32}
+    assert seen == [torch.bfloat16]
+
+
+@pytest.mark.parametrize(
+    ("when", "failure", "advice"),
+    [
+        (
+            "self.training",
+            "torch.empty(2**60, dtype=torch.uint8)",
+            "Lower dense.batch_size, now 128",
+        ),
+        (
+            "not self.training",
+            "raise torch.OutOfMemoryError('CUDA out of memory')",
+            "Lower evaluate.",
+        ),
+    ],
+)
+def test_running_out_of_memory_names_the_setting(cli, when, failure, advice):
+    plugins = write_plugin(f"""
+        class Greedy(torch.nn.Linear):
+            def forward(self, x):
+                if {when}:
+                    {failure}
+                return super().forward(x.flatten(1))
+        class Big(spinbench.Model):
+            def build(self, data):
+                return Greedy(64, data.outputs)
+    """)
+    assert advice in cli.run(write_suite(plugins=plugins, model='"big"'), status=1)[0]["status"]
+
+
+def test_a_run_of_days_on_a_cpu_says_so_before_it_trains(cli, caplog):
+    plugins = write_plugin("""
+        @spinbench.hookimpl
+        def spinbench_observe(event):
+            raise KeyboardInterrupt
+    """)
+    suite = write_suite(plugins=plugins, model='"resnet20"')
+    cli("run", suite, "--device", "cpu", status=130)
+    assert not caplog.text
+    cli("run", suite, "--device", "cpu", "--epochs", "1000000", status=130)
+    assert "days on this CPU" in caplog.text
+    assert cli("plan", suite, *caplog.text.strip().splitlines()[-1].split()).out
