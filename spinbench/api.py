@@ -71,6 +71,7 @@ def run(
     loaded = load_suite(suite, assignments=overrides, epochs=epochs, only=only)
     session, chosen = Session(loaded, out, data, limit), choose_device(device)
     with _own_randomness(chosen):
+        session.warn_if_slow(chosen)
         session.prepare()
         silent = nullcontext(lambda _: None)
         with Progress(session.outstanding()) if progress else silent as observer:
@@ -91,7 +92,8 @@ def load(folder: str | Path, /, *, plugins: Iterable[str | Path] = (), **row: An
 
 def _own_randomness(device: torch.device) -> AbstractContextManager[None]:
     """Gives the caller's random state back, since stages seed torch's global generator."""
+    uses_cuda = device.type == "cuda" or torch.cuda.is_initialized()
     forked: AbstractContextManager[None] = torch.random.fork_rng(
-        devices=[device] if device.type == "cuda" else []
+        devices=range(torch.cuda.device_count()) if uses_cuda else []
     )
     return forked

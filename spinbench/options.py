@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date, time
 from typing import Any, NoReturn, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -61,6 +62,9 @@ def show(value: object) -> str:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, date | time):
+        # Not as text, or an unquoted 2026-01-01 would pass for a name.
+        return {"unquoted date": str(value)}
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 

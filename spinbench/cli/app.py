@@ -91,6 +91,7 @@ def run(
     try:
         session = _open_session(suite, out, data, only, assignments, epochs, limit)
         chosen = choose_device(device)
+        session.warn_if_slow(chosen)
         session.prepare()
         print(f"Running {session.suite.path} on {chosen} in {session.folder.path}", file=sys.stderr)
         with Progress(session.outstanding()) as progress:

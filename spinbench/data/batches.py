@@ -63,10 +63,10 @@ class TrainingBatches:
 
     @property
     def sizes(self) -> list[int]:
-        """Every row is used. A last batch of one joins the one before, for BatchNorm's sake."""
+        """Every row is used. A lone last observation joins the batch before, for BatchNorm."""
         size = self.settings.batch_size
         full, rest = divmod(len(self.data), size)
-        if full and rest == 1:
+        if full and rest == 1 and self.info.kind != "segmentation":
             return [size] * (full - 1) + [size + 1]
         return [size] * full + [rest] * bool(rest)
 

@@ -1,5 +1,6 @@
 """A rough forecast of a run's time on a CPU, from counting operations."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -12,35 +13,50 @@ from spinbench.execution.plan import Stage
 _OPERATIONS_PER_THREAD_SECOND = 4e10
 _PASSES_PER_TRAINING_STEP = 3
 _WARN_ABOVE_HOURS = 12
+_SHORT_EPOCHS = 5
+_LIMITS = (5000, 2000, 500, 128, 32)
 
 
 def cpu_warning(stages: Sequence[Stage], catalog: Catalog) -> str | None:
     """What to tell someone who is about to wait for a very long time, if they are."""
-    per_row: dict[str, int] = {}
-    operations = 0
-    for stage in stages:
-        experiment = stage.experiment
-        if experiment.benchmark not in per_row:
-            per_row[experiment.benchmark] = _operations_per_row(stage, catalog)
-        rows = {role: len(catalog.get(ref).inputs) for role, ref in stage.splits.items()}
-        passes = _PASSES_PER_TRAINING_STEP * stage.epochs * rows.pop("train")
-        if stage.kind == "evaluate":
-            draws = experiment.settings.evaluate.samples if experiment.prior else 1
-            passes += draws * sum(rows.values())
-        operations += passes * per_row[experiment.benchmark]
-
+    examples = {stage.experiment.benchmark: stage for stage in stages}
+    per_row = {name: _operations_per_row(stage, catalog) for name, stage in examples.items()}
     threads = torch.get_num_threads()
-    hours = operations / (_OPERATIONS_PER_THREAD_SECOND * threads) / 3600
-    if hours < _WARN_ABOVE_HOURS:
+
+    def hours(chosen: Sequence[Stage], epochs: float = math.inf, limit: float = math.inf) -> float:
+        operations = sum(
+            _passes(stage, catalog, epochs, limit) * per_row[stage.experiment.benchmark]
+            for stage in chosen
+        )
+        return operations / (_OPERATIONS_PER_THREAD_SECOND * threads) / 3600
+
+    whole = hours(stages)
+    if whole < _WARN_ABOVE_HOURS:
         return None
     first = stages[0].experiment
-    duration = f"{hours:.0f} hours" if hours < 48 else f"{hours / 24:,.0f} days"
+    one_seed = [
+        s
+        for s in stages
+        if (s.experiment.benchmark, s.experiment.seed) == (first.benchmark, first.seed)
+    ]
+    limit = next((n for n in _LIMITS if hours(one_seed, _SHORT_EPOCHS, n) <= 1), _LIMITS[-1])
+    duration = f"{whole:.0f} hours" if whole < 48 else f"{whole / 24:,.0f} days"
+    still_long = hours(one_seed, _SHORT_EPOCHS, limit) > 1
     return (
-        f"This may take about {duration} on this CPU (threads: {threads}). "
-        "Use a GPU, or stop and cut it down:\n"
+        f"This may take about {duration} on this CPU (threads: {threads}). Use a GPU, or stop and "
+        f"cut it down{', with smaller images (task.size or inputs.resize) and' * still_long}:\n"
         f"  --only task={first.task.name} --only model={first.model.name} "
-        f"--only seed={first.seed} --epochs 5 --limit 2000"
+        f"--only seed={first.seed} --epochs {_SHORT_EPOCHS} --limit {limit}"
     )
+
+
+def _passes(stage: Stage, catalog: Catalog, epochs: float, limit: float) -> float:
+    """A stage's work, in forward passes of one row."""
+    experiment = stage.experiment
+    rows = {role: min(limit, len(catalog.get(ref).inputs)) for role, ref in stage.splits.items()}
+    training = _PASSES_PER_TRAINING_STEP * min(epochs, stage.epochs) * rows.pop("train")
+    draws = experiment.settings.evaluate.samples if experiment.prior else 1
+    return training + draws * sum(rows.values()) * (stage.kind == "evaluate")
 
 
 def _operations_per_row(stage: Stage, catalog: Catalog) -> int:

@@ -26,7 +26,8 @@ from spinbench.training.task_network import TaskNetwork
 
 Record = dict[str, Any]
 
-_VALUES_PER_PREDICTION = 2**20
+# A CPU is fastest while a batch stays in its cache, and an accelerator when it is kept full.
+_VALUES_PER_CPU_BATCH, _VALUES_PER_ACCELERATOR_BATCH = 2**20, 2**24
 
 
 @dataclass
@@ -100,7 +101,10 @@ class Job:
         return TrainingBatches(self.data("train"), self.info, settings, augment)
 
     def predictor(self, module: nn.Module, draws: Callable[[], Any] | None = None) -> Predictor:
-        automatic = min(1024, max(1, _VALUES_PER_PREDICTION // math.prod(self.info.input_shape)))
+        values = (
+            _VALUES_PER_CPU_BATCH if self.device.type == "cpu" else _VALUES_PER_ACCELERATOR_BATCH
+        )
+        automatic = min(1024, max(1, values // math.prod(self.info.input_shape)))
         size = self.stage.experiment.settings.evaluate.batch_size or automatic
         seed = derive_seed(*self.stream("draws"))
         return Predictor(module, draws or (lambda: [module]), seed, size)

@@ -26,8 +26,9 @@ def load_fit(run: RunFolder, wanted: Mapping[str, Any], registry: Registry) -> n
     record = folder.intact_record()
     if record is None:
         status = resolve_row(run, row)["status"]
-        reason = "its weights are missing or damaged" if status == "ok" else status
-        raise InputError(f"{run.path}: no network for '{row['label']}' ({reason}). Run it again.")
+        if status == "ok":
+            status = f"its weights are damaged; delete {run.stage(row['evaluate']).path}"
+        raise InputError(f"{run.path}: no network for '{row['label']}' ({status}). Run it again.")
 
     def plugin(kind: str) -> Any:
         described = row["settings"][kind]

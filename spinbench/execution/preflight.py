@@ -2,6 +2,8 @@
 
 import logging
 
+from torch import nn
+
 from spinbench.contracts.task import DataInfo
 from spinbench.errors import InputError
 from spinbench.options import Place
@@ -18,6 +20,7 @@ def check_settings(settings: Settings, info: DataInfo, place: Place) -> None:
     allowed = {
         **dict.fromkeys(("crop", "flip", "jitter", "erase", "mean", "std"), (is_image, "images")),
         **dict.fromkeys(("mixup", "cutmix"), (is_image and labels, "image classification")),
+        "checkpoint": (info.kind != "regression", "classification or segmentation"),
         "label_smoothing": (labels, "classification"),
         "resize": (is_image and info.kind != "segmentation", "images without masks"),
     }
@@ -44,5 +47,9 @@ def check_model(experiment: Experiment, info: DataInfo, place: Place, trains_den
         # Not bad input: its stages will fail the same way, with a log, and others still run.
         _log.debug("The model '%s' could not be built.", experiment.model.name, exc_info=True)
         return
-    if experiment.checkpoint:
+    if any(isinstance(layer, nn.BatchNorm1d) for layer in model.modules()):
+        for table in ("dense", "finetune", "fit"):
+            if getattr(experiment.settings, table).batch_size == 1:
+                place.fail(f"{table}.batch_size is 1, and the model's BatchNorm needs 2. Raise it.")
+    if experiment.checkpoint and info.kind != "regression":
         experiment.checkpoint.load_into(model)

@@ -38,6 +38,11 @@ class Session:
         self._splits = self.folder.splits()
         self._planner = Planner(self._splits, limit, suite.registry.metrics_versions())
 
+    def warn_if_slow(self, device: torch.device) -> None:
+        """Before `prepare`, which can itself take minutes over large images."""
+        if device.type == "cpu" and (warning := cpu_warning(self.outstanding(), self._catalog)):
+            _log.warning(warning)
+
     def prepare(self) -> list[dict[str, Any]]:
         """Read and check the data of the selection, and record it. Returns a summary per split."""
         summaries: dict[str, dict[str, Any]] = {}
@@ -65,8 +70,6 @@ class Session:
 
     def run(self, device: torch.device, observer: Callable[[StageEvent], None]) -> list[Row]:
         """Run the selection, after `prepare`. A stage's failure ends up in its rows."""
-        if device.type == "cpu" and (warning := cpu_warning(self.outstanding(), self._catalog)):
-            _log.warning(warning)
         entries = [self._entry(experiment) for experiment in self.suite.selected]
         self.folder.update_rows(lambda earlier: self._merge_rows(earlier, entries))
         executor = Executor(self.folder, self._catalog, device, self.suite.registry.hook, observer)
@@ -80,11 +83,11 @@ class Session:
         first = experiments[0]
         place = Place(str(self.suite.path), first.benchmark)
         info = self._catalog.info(splits_of(first, self._limit)["train"], first.settings.inputs)
-        for experiment in experiments:
-            check_settings(experiment.settings, info, place)
         needed = with_ancestors(map(self._planner.evaluation, experiments), skip=self.is_stored)
         if needed:
             check_model(first, info, place, any(stage.kind == "dense" for stage in needed))
+        for experiment in experiments:
+            check_settings(experiment.settings, info, place)
 
     def _entry(self, experiment: Experiment) -> dict[str, Any]:
         evaluation = self._planner.evaluation(experiment)

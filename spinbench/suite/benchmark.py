@@ -64,7 +64,8 @@ class Benchmark:
             template = self._template(method, prior)
             if template.label in templates:
                 (prior or method).place.fail(
-                    f"'{template.label}' is listed twice. Remove one, or give each its own label."
+                    f"'{template.label}' is listed twice. Remove one, or give each its own label"
+                    + (", or drop a flag that overrides its grid." if self._flags else ".")
                 )
             templates[template.label] = template
         if not templates:
@@ -103,18 +104,25 @@ class Benchmark:
         if prior and prior.choice.plugin.needs:
             networks.add(prior.choice.plugin.needs)
         sparsity = _sparsity(entries, prunes="pruned" in networks)
+        pruner = self._registry.choose("pruner", *self._plugin(layers, "pruner"))
+        resolved = {
+            "pruner": pruner.title,
+            "pruner.name": pruner.name,
+            **{f"pruner.{key}": value for key, value in pruner.plugin},
+            **{f"fit.{key}": value for key, value in settings.fit},
+        }
         return Experiment(
             suite=self._suite,
             benchmark=self.title,
             protocol=self._protocol,
-            label=_label(method, prior, sparsity),
+            label=_label(method, prior, sparsity, resolved),
             seed=0,
             task=self._task,
             ood=self._ood,
             model=self._model,
             method=method.choice,
             prior=prior.choice if prior else None,
-            pruner=self._registry.choose("pruner", *self._plugin(layers, "pruner")),
+            pruner=pruner,
             networks=frozenset(networks),
             sparsity=sparsity,
             settings=settings,
@@ -181,10 +189,12 @@ def _sparsity(entries: Sequence[Entry], prunes: bool) -> Sparsity | None:
     return None
 
 
-def _label(method: Entry, prior: Entry | None, sparsity: Sparsity | None) -> str:
+def _label(
+    method: Entry, prior: Entry | None, sparsity: Sparsity | None, resolved: dict[str, Any]
+) -> str:
     if prior is None:
-        return method.label(sparsity)
-    method_label, prior_label = method.label(None), prior.label(sparsity)
+        return method.label(sparsity, resolved)
+    method_label, prior_label = method.label(None, resolved), prior.label(sparsity, resolved)
     varies = any(key.partition(".")[0] == "method" for key in prior.grid_point)
     named_in_full = prior.given_label is not None and prior.method is not None and not varies
     if named_in_full or [method_label] == DEFAULTS["methods"]:

@@ -1,7 +1,6 @@
 """A user's own weights, standing in for dense training."""
 
 import hashlib
-import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -54,7 +52,7 @@ class Checkpoint:
                 state = load_file(self.path)
             else:
                 state = torch.load(self.path, map_location="cpu", weights_only=True)
-        except (EOFError, KeyError, OSError, RuntimeError, SafetensorError, pickle.PickleError):
+        except Exception:  # an unpickler fed other bytes can raise anything
             state = None
         for container in _CONTAINERS:
             if isinstance(state, Mapping) and isinstance(state.get(container), Mapping):

@@ -29,8 +29,11 @@ class Entry:
     def place(self) -> Place:
         return self.layer.place
 
-    def label(self, sparsity: Sparsity | None) -> str:
-        """Such as `spin@0.3 sigma=0.01`. It depends on no other entry."""
+    def label(self, sparsity: Sparsity | None, resolved: Mapping[str, Any]) -> str:
+        """Such as `spin@0.3 sigma=0.01`. It depends on no other entry.
+
+        `resolved` holds the values in force by dotted key, as a flag may override the entry's.
+        """
         details = dict(self.grid_point)
         if self.given_label is None:
             fit = {f"fit.{key}": value for key, value in self.layer.values.get("fit", {}).items()}
@@ -40,7 +43,7 @@ class Entry:
             sparsity = None
         suffix = "" if sparsity is None else f"@{sparsity}"
         shown = {
-            key.removesuffix(".name").removeprefix("fit."): value
+            key.removesuffix(".name").removeprefix("fit."): resolved.get(key, value)
             for key, value in details.items()
             if key not in ("name", "sparsity") and key.partition(".")[0] != "method"
         }

@@ -122,7 +122,12 @@ def test_regression_learns_its_noise_in_the_targets_units(cli):
 
 @pytest.mark.parametrize(
     ("keys", "message"),
-    [({"ood": '["digits"]'}, "Set ood = []"), ({"augment": "{ flip = true }"}, "is for images")],
+    [
+        ({"model": '"resnet18"'}, "takes images"),
+        ({"dense": '{ checkpoint = "mine.py" }'}, "dense.checkpoint is for classification"),
+        ({"ood": '["digits"]'}, "Set ood = []"),
+        ({"augment": "{ flip = true }"}, "is for images"),
+    ],
 )
 def test_settings_that_the_data_rule_out(cli, keys, message):
     suite = write_suite(plugins=write_plugin(LINE), task='"line"', **keys)

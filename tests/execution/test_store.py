@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import spinbench
 from support.files import labelled_images, write_idx, write_mnist
 from support.suites import records, stages, untimed, write_plugin, write_suite
 
@@ -141,6 +142,16 @@ def test_damaged_weights_are_made_again_when_needed(cli):
     weights.write_bytes(whole[:-4] + b"oops")
     assert cli.run(write_suite(priors='["moped"]'))[0]["status"] == "ok"
     assert weights.read_bytes() == whole
+
+
+def test_load_says_how_to_mend_a_damaged_fit(cli):
+    cli.run(write_suite())
+    next(Path("out").glob("stages/fit-*/weights.safetensors")).unlink()
+    with pytest.raises(spinbench.InputError, match="delete") as refusal:
+        spinbench.load("out")
+    shutil.rmtree(str(refusal.value).partition("delete ")[2].partition(")")[0])
+    (row,) = cli.run("suite.toml")
+    assert spinbench.load("out").kl().item() == pytest.approx(row["kl"])
 
 
 def test_a_moved_folder_resumes_and_holds_no_path(cli, tmp_path):

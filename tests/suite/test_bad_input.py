@@ -54,6 +54,8 @@ from support.suites import write_suite
         ({"model": '{ name = "mlp", hidden = [0] }'}, "model.hidden[0]: must be greater than 0"),
         ({"tail": "[benchmarks]"}, "Start each one with [[benchmarks]]"),
         ({"tail": "[[benchmarks]]\nmodle = 'mlp'"}, "benchmarks[0].modle: unknown key"),
+        ({"name": "2026-12-25"}, "name: must be a string"),
+        ({"fit": "{ batch_size = 1 }"}, "fit.batch_size is 1"),
         ({"name": "quick"}, "not valid TOML"),
         ({"name": "\u201cquick\u201d"}, "curly quotes"),
     ],

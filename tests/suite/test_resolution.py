@@ -103,6 +103,13 @@ def test_grids_and_labels(entry, labels):
     assert [experiment.label for experiment in suite.experiments] == labels
 
 
+def test_a_label_shows_the_value_in_force(cli):
+    write_suite(priors='[{ name = "gaussian", fit = { epochs = 200 } }]')
+    assert only_experiment(epochs=3).label == "gaussian epochs=3"
+    write_suite(priors='[{ name = "gaussian", grid = { "fit.lr" = [0.1, 0.2] } }]')
+    assert "overrides its grid" in cli.refusal("run", "suite.toml", "--set", "fit.lr=0.5")
+
+
 def test_selection():
     write_suite(seeds="[0, 1, 2]", priors='["gaussian", "spin"]', baselines='["dense"]')
     selected = load_suite("suite.toml", only={"seed": [0, 2], "prior": "spin"}).selected

@@ -16,7 +16,7 @@ class Unet(Model):
     def build(self, data: DataInfo) -> nn.Module:
         import segmentation_models_pytorch as smp
 
-        channels, _, _ = image_shape(data, "unet", masks=True, smallest=32)
+        channels, _, _ = image_shape(data, "unet", masks=True, smallest=33)
         known = smp.encoders.get_encoder_names()
         if self.encoder not in known and not self.encoder.startswith("tu-"):
             (nearest,) = difflib.get_close_matches(self.encoder, known, n=1, cutoff=0)

@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import re
+import statistics
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,11 +34,13 @@ def read_delimited(path: Path) -> TextTable:
         rows = _rows(text, delimiter)
     except csv.Error as error:
         raise InputError(f"{path}: is not CSV ({error}). Check its quotes.") from error
-    # Titles, comments and footnotes fill a single cell.
+    # Titles, comments and footnotes fill a single cell, or fewer than the rows of data do.
     wide = [number for number, (_, cells) in enumerate(rows) if sum(map(bool, cells)) > 1]
     if len(wide) < 2:
         raise InputError(f"{path}: needs a header, and rows of at least two columns.")
-    (_, header), *body = rows[wide[0] :]
+    width = statistics.mode(_filled_width(rows[number][1]) for number in wide)
+    first = next(number for number in wide if _filled_width(rows[number][1]) >= width)
+    (_, header), *body = rows[first:]
     notes = rows[wide[-1] + 1 :]
     body = [
         row
@@ -50,7 +53,7 @@ def read_delimited(path: Path) -> TextTable:
 def _by_column(
     header: list[str], body: list[tuple[int, list[str]]], path: Path
 ) -> dict[str, list[str]]:
-    named = max(index for index, name in enumerate(header) if name) + 1
+    named = _filled_width(header)
     for line, cells in body:
         if len(cells) < named or any(cells[len(header) :]):
             raise InputError(
@@ -65,6 +68,10 @@ def _by_column(
         if name:
             columns[name] = [cells[index] for _, cells in body]
     return columns
+
+
+def _filled_width(cells: list[str]) -> int:
+    return max(index for index, cell in enumerate(cells) if cell) + 1
 
 
 def _rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:

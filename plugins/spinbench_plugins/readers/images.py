@@ -14,6 +14,8 @@ from PIL import Image, ImageOps
 from spinbench import VOID, InputError, LazyArray
 
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+# Not all that Pillow knows: it would hand PostScript, under any name, to an interpreter.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _LARGEST_OWN_SIZE = 128
 
 
@@ -42,8 +44,11 @@ class Labelled:
 
 @contextmanager
 def opened(file: ImageFile) -> Iterator[Image.Image]:
+    source = file if isinstance(file, Path) else io.BytesIO(file.content)
     try:
-        with Image.open(file if isinstance(file, Path) else io.BytesIO(file.content)) as image:
+        with Image.open(source, formats=_FORMATS) as image:
+            if image.mode == "F":
+                raise InputError(f"{file}: holds floats of unknown range. Save it in 8 or 16 bits.")
             yield image
     except InputError:
         raise

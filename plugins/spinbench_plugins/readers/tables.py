@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,24 @@ from numpy.typing import NDArray
 from spinbench import InputError
 from spinbench_plugins.readers.delimited import TextTable, read_delimited
 
-_BLANKS = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "\\n"}
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.I)
-_DECORATED_NUMBER = re.compile(r"[-+($€£']*\d[\d.,' ]*[ %)$€£-]*")
-_COMMA_DECIMAL = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?", re.I)
+_BLANKS = {"na", "n/a", "#n/a", "nan", "null", "\\n"}
+_BLANKS_AMONG_NUMBERS = {"", "-", "?"}
+_FEW_VALUES = 20
+_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s]{1,6}")
+_DECORATED_NUMBER = re.compile(r"[-+\u2212($€£']*[.,]?\d[\d.,' ]*(e[-+]?\d+)?[ %)$€£-]*", re.I)
+# By decimal mark. The other mark, a space or an apostrophe may group the thousands.
+_NUMBER = {
+    mark: re.compile(
+        rf"[-+\u2212]?(([1-9]\d{{0,2}}([{group} ']\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)"
+        r"(e[-+]?\d+)?",
+        re.I | re.ASCII,
+    )
+    for mark, group in ((".", ","), (",", "."))
+}
+_PLAIN = {
+    ".": str.maketrans({",": None, " ": None, "'": None, "\u2212": "-"}),
+    ",": str.maketrans({",": ".", ".": None, " ": None, "'": None, "\u2212": "-"}),
+}
 
 
 def read_table(path: Path) -> TextTable:
@@ -44,32 +58,41 @@ def typed_column(table: TextTable, name: str, path: Path, as_text: Collection[st
     A column that is mostly numbers must be all numbers: as categories it would fail silently.
     """
     cells = ["" if cell.lower() in _BLANKS else cell for cell in table.columns[name]]
-    spelled = [cell.replace("\u2212", "-") for cell in cells]
-    if _has_decimal_commas(spelled, table.delimiter):
-        spelled = [cell.replace(",", ".") for cell in spelled]
-    is_number = [bool(_NUMBER.fullmatch(cell)) for cell in spelled]
-    numeric = sum(
-        number or bool(_DECORATED_NUMBER.fullmatch(cell))
-        for number, cell in zip(is_number, spelled, strict=True)
-    )
-    if name in as_text or 2 * numeric < sum(map(bool, cells)):
+    filled = [cell for cell in cells if cell not in _BLANKS_AMONG_NUMBERS]
+    # 1st, 2nd and 3rd are categories. Hundreds of values such as 1.5kg are not.
+    patterns = [_DECORATED_NUMBER] + [_WITH_UNIT] * (len(set(filled)) > _FEW_VALUES)
+    numeric = sum(any(pattern.fullmatch(cell) for pattern in patterns) for cell in filled)
+    if name in as_text or 2 * numeric < len(filled):
         return np.array(cells, dtype=object)
-    for line, cell, number in zip(table.lines, cells, is_number, strict=True):
-        if cell and not number:
-            raise InputError(
-                f"{path}: line {line}: '{cell}' in the column '{name}' is not a plain number. "
-                f'Write it as 1234.5, leave it blank, or list the column under text = ["{name}"].'
-            )
-    return np.array([float(cell) if cell else math.nan for cell in spelled])
+
+    def refuse(row: int, problem: str) -> NoReturn:
+        raise InputError(
+            f"{path}: line {table.lines[row]}: '{cells[row]}' in the column '{name}' {problem}. "
+            f'Write it as 1234.5, leave it blank, or list the column under text = ["{name}"].'
+        )
+
+    readings = {mark: np.array([_number(cell, mark) for cell in cells]) for mark in _NUMBER}
+    unread = {mark: np.flatnonzero(np.isinf(values)) for mark, values in readings.items()}
+    mark = min(unread, key=lambda mark: len(unread[mark]))
+    if len(unread[mark]):
+        refuse(unread[mark][0], "is not a plain number")
+    differing = np.flatnonzero(np.nan_to_num(readings["."] - readings[","]))
+    if len(differing) and not any(map(len, unread.values())):
+        usual = "." in cells[differing[0]] and table.delimiter != ";"
+        mark = "." if usual else _decimal_mark(table) or refuse(differing[0], "reads two ways")
+    return readings[mark]
 
 
-def _has_decimal_commas(cells: Sequence[str], delimiter: str) -> bool:
-    """1,234 may be a thousand. It takes a semicolon file, or a cell that cannot be, to decide."""
-    commas = [cell for cell in cells if "," in cell]
-    if (
-        not commas
-        or any("." in cell for cell in cells)
-        or not all(map(_COMMA_DECIMAL.fullmatch, commas))
-    ):
-        return False
-    return delimiter == ";" or not all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", c) for c in commas)
+def _number(cell: str, mark: str) -> float:
+    """NaN for a blank, and infinity for what cannot be read with this decimal mark."""
+    if cell in _BLANKS_AMONG_NUMBERS:
+        return math.nan
+    return float(cell.translate(_PLAIN[mark])) if _NUMBER[mark].fullmatch(cell) else math.inf
+
+
+def _decimal_mark(table: TextTable) -> str | None:
+    """Whether 1,234 is a thousand, as far as the table's other numbers agree on it."""
+    cells = {cell for column in table.columns.values() for cell in column}
+    fitting = {tuple(mark for mark in _NUMBER if _NUMBER[mark].fullmatch(cell)) for cell in cells}
+    certain = [marks[0] for marks in fitting if len(marks) == 1]
+    return certain[0] if len(certain) == 1 else None

@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import PositiveInt
@@ -9,7 +10,8 @@ from spinbench_plugins.readers.images import default_size, lazy_images
 from spinbench_plugins.tasks.published import CROP_AND_FLIP
 from spinbench_plugins.tasks.splitting import TestShare, rows_of
 
-_TEST_FOLDERS = ("test", "val", "valid", "validation")
+_TRAIN_FOLDERS = ("train", "training")
+_TEST_FOLDERS = ("test", "testing", "val", "valid", "validation")
 
 
 class ImageFolder(Task):
@@ -25,20 +27,34 @@ class ImageFolder(Task):
         return {"augment": CROP_AND_FLIP}
 
     def load(self, split: str, source: DataSource) -> Split:
-        root = source.find(self.path)
-        parts = {name.lower(): root / name for name in class_names(root)}
-        # A class may be called "train" too: a split has class folders in it.
-        is_split = "train" in parts and bool(class_names(parts["train"]))
-        train = parts["train"] if is_split else root
-        tests = [
-            parts[n] for n in _TEST_FOLDERS if is_split and n in parts and class_names(parts[n])
-        ]
+        train, test = _split_folders(source.find(self.path))
         names = [name for name in class_names(train) if image_files(train / name)]
         if len(names) < 2:
             raise InputError(f"{train}: needs a folder of images for each of at least two classes.")
 
-        found = read_class_folders(tests[0] if tests and split == "test" else train, names)
+        found = read_class_folders(test if test and split == "test" else train, names)
         size = self.size or default_size(image_files(train / names[0])[0])
         images, labels = lazy_images(found.images, (3, size, size), "crop"), found.labels
-        rows = slice(None) if tests else rows_of(split, len(labels), self.test_share)
+        rows = slice(None) if test else rows_of(split, len(labels), self.test_share)
         return Split(images[rows], labels[rows], len(names), class_names=found.names)
+
+
+def _split_folders(root: Path) -> tuple[Path, Path | None]:
+    """The folder of training classes, and that of test classes if there is one."""
+    inner = {name: class_names(root / name) for name in class_names(root)}
+    # A class may be called "train" too, but only a split has class folders in it.
+    nested = {name.lower(): root / name for name, folders in inner.items() if folders}
+    train, test = (
+        next((nested[name] for name in names if name in nested), None)
+        for names in (_TRAIN_FOLDERS, _TEST_FOLDERS)
+    )
+    if train:
+        return train, test
+    layouts = [tuple(folders) for folders in inner.values() if len(folders) > 1]
+    only_splits = {name.lower() for name in inner} <= {*_TRAIN_FOLDERS, *_TEST_FOLDERS}
+    if inner and (only_splits or len(set(layouts)) < len(layouts)):
+        raise InputError(
+            f"{root}: {', '.join(inner)} look like splits, not classes. "
+            "Lay the images out as train/CLASS/1.png and test/CLASS/1.png."
+        )
+    return root, None

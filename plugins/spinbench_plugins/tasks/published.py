@@ -63,8 +63,8 @@ class PublishedImages(Task):
             folder /= self.config
         if shards := find_parquet(folder, name):
             return read_parquet(shards, images, labels)
-        names = class_names(folder / name)
-        if len(names) == self.classes:
+        names = class_names(folder / "train") or class_names(folder / name)
+        if len(names) == self.classes and (folder / name).is_dir():
             return read_class_folders(folder / name, names)
         raise InputError(
             f"{folder}: has neither {self.original_name(split)}, {name}-*.parquet, nor "

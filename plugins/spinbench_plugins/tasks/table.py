@@ -48,51 +48,73 @@ class Table(Task):
             if name == target or name not in dropped
         }
         values = columns.pop(target)
-        labelled = np.flatnonzero(values != "" if values.dtype == object else ~np.isnan(values))
-        targets, classes = self._targets(values[labelled], path)
+        labelled = values != "" if values.dtype == object else ~np.isnan(values)
+        own, training = (rows_of(part, len(values), self.test_share) for part in (split, "train"))
+        own, training = own[labelled[own]], training[labelled[training]]
+        classes = self._classes(values[training], path)
+        targets = values[own] if classes is None else self._numbered(values[own], classes, path)
 
-        own, training = (rows_of(part, len(labelled), self.test_share) for part in (split, "train"))
-        features = dict(_features(columns, labelled[training], labelled[own]))
+        features = dict(_features(columns, training, own))
         if not features:
             raise InputError(f"{path}: has no usable column beside '{target}'. Add some features.")
         if split == "train":
-            self._tell(path, len(values) - len(labelled), classes, guessed=values.dtype != object)
-        inputs = np.column_stack(list(features.values()))
-        return Split(inputs, targets[own], len(classes) or None, False, tuple(features), classes)
+            used = {name for name, _ in features}
+            self._tell(path, int((~labelled).sum()), [n for n in columns if n not in used], classes)
+        return Split(
+            np.column_stack(list(features.values())),
+            targets,
+            classes=None if classes is None else len(classes),
+            feature_names=tuple(name + suffix for name, suffix in features),
+            class_names=() if classes is None else tuple(map(_spelled, classes)),
+        )
 
-    def _targets(self, values: NDArray[Any], path: Path) -> tuple[NDArray[Any], tuple[str, ...]]:
-        distinct, numbers = np.unique(values, return_inverse=True)
-        is_text = values.dtype == object
+    def _classes(self, training: NDArray[Any], path: Path) -> NDArray[Any] | None:
+        """None for regression. The training rows alone decide."""
+        distinct, is_text = np.unique(training), training.dtype == object
         if len(distinct) < 2:
             raise InputError(f"{path}: '{self.target}' never varies. Choose another target.")
         if is_text and self.kind == "regression":
             raise InputError(f"{path}: '{self.target}' is text. Set kind = \"classification\".")
         few = not is_text and len(distinct) <= _MOST_NUMBERED_CLASSES and (distinct % 1 == 0).all()
         if self.kind == "regression" or not (self.kind or is_text or few):
-            return values, ()
-        return numbers, tuple(name if is_text else f"{name:g}" for name in distinct)
+            return None
+        return distinct
 
-    def _tell(self, path: Path, unlabelled: int, classes: tuple[str, ...], guessed: bool) -> None:
+    def _numbered(self, values: NDArray[Any], classes: NDArray[Any], path: Path) -> NDArray[Any]:
+        if unseen := sorted(set(values) - set(classes)):
+            raise InputError(
+                f"{path}: '{self.target}' is {_spelled(unseen[0])} in a test row and in no "
+                "training row. Correct it, or merge or remove so rare a class."
+            )
+        return np.searchsorted(classes, values)
+
+    def _tell(self, path: Path, unlabelled: int, unused: list[str], classes: Any) -> None:
         if unlabelled:
             _log.warning("%s: rows left out for having no %s: %d.", path, self.target, unlabelled)
-        if classes and guessed and not self.kind:
+        if unused:
+            _log.warning("%s: ignoring text that never repeats: %s.", path, ", ".join(unused))
+        if classes is not None and classes.dtype != object and not self.kind:
             _log.warning(
                 '%s: taking %s as %d classes. If it is a quantity, set kind = "regression".',
                 *(path, self.target, len(classes)),
             )
 
 
+def _spelled(value: str | float) -> str:
+    return value if isinstance(value, str) else f"{value:.15g}"
+
+
 def _features(
     columns: Mapping[str, NDArray[Any]], training: NDArray[Any], rows: NDArray[Any]
-) -> Iterator[tuple[str, NDArray[Any]]]:
+) -> Iterator[tuple[tuple[str, str], NDArray[Any]]]:
     """Blanks stay NaN for the core to fill. A category needs two training rows to count."""
     for name, values in columns.items():
         if values.dtype != object:
-            yield name, values[rows]
+            yield (name, ""), values[rows]
             continue
         common = Counter(values[training]).most_common(_MOST_CATEGORIES)
         for category in sorted(category for category, count in common if count > 1):
-            yield f"{name}={category}", (values[rows] == category).astype(np.float32)
+            yield (name, f"={category}"), (values[rows] == category).astype(np.float32)
 
 
 def _column_called(name: str, columns: Collection[str], path: Path) -> str:

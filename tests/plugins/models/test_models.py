@@ -154,7 +154,10 @@ class Trap:
     ("write", "message"),
     [
         (lambda: None, "there is no file net.pt"),
-        (lambda: Path("net.pt").write_text("hello"), "is damaged, or holds more than tensors"),
+        (
+            lambda: Path("net.pt").write_text("this is not one"),
+            "is damaged, or holds more than tensors",
+        ),
         (
             lambda: torch.save({"weight": Trap()}, "net.pt"),
             "is damaged, or holds more than tensors",

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,7 @@ def test_every_kind_of_image_becomes_three_channels():
 
 
 def test_photographs_are_turned_upright():
-    write_class_folders("own/train", *rgb(9))
+    write_class_folders("own/Training", *rgb(9))
     upright, exif = rgb(1)[0][0], Image.Exif()
     exif[0x0112] = 6
     Path("own/val/001").mkdir(parents=True)
@@ -65,6 +66,12 @@ def test_flat_class_folders_are_split_and_paths_are_relative_to_the_suite(cli):
     [
         (lambda: Path("own/train/001/bad.jpg").write_bytes(b"\xff\xd8"), "001/bad.jpg: is not a"),
         (lambda: save_image("own/test/cat/a.png", rgb(1)[0][0]), "cat: is not a class of the"),
+        (lambda: save_image("own/train/001/a.tif", np.ones((8, 8), "f")), "a.tif: holds floats"),
+        (lambda: Image.new("L", (8, 8)).save("own/train/001/a.png", "PCX"), "a.png: is not a"),
+        (
+            lambda: [shutil.copytree("own/train", "own/b"), shutil.move("own/train", "own/a")],
+            "a, b look like splits",
+        ),
         (lambda: Path("own").rename("elsewhere"), "own: no such file or folder"),
     ],
 )

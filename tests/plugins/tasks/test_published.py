@@ -70,6 +70,13 @@ def test_cifar_in_every_layout(task, layout):
     np.testing.assert_array_equal(found_labels, labels)
 
 
+def test_a_test_folder_that_training_lacks_shifts_no_label():
+    LAYOUTS["class folders"]("cifar10")
+    Path("data/cifar10/test/000").rename("data/cifar10/test/zero")
+    with pytest.raises(InputError, match="zero: is not a class of the training data"):
+        read("cifar10")
+
+
 def test_a_batch_as_python_2_pickled_it():
     write_cifar("cifar10", "python", "data/cifar10")
     pixels = bytes(range(256)) * 12

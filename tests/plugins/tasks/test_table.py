@@ -45,6 +45,7 @@ SAVED = {
     "index": frame().to_csv().encode(),
     "NA": frame().to_csv(index=False, na_rep="NA").encode(),
     "title and footer": f"Prices,,\n\n{CSV},,\nSource: us\n".encode(),
+    "title with a comma": f"Prices, 2020\n{CSV}".encode(),
     "trailing commas": CSV.replace("\n", ",\n").encode(),
     "header case": CSV.replace("price", " Price ").encode(),
 }
@@ -71,11 +72,13 @@ def test_a_table_reads_as_pandas_reads_the_clean_file(form):
         (CSV.replace("price", "prices"), "has no column 'price'. Did you mean 'prices'?"),
         (CSV + "1.5kg,Köln,3\n", "line 62: '1.5kg' in the column 'size' is not a plain number"),
         (CSV + "1,Köln,inf\n", "line 62: 'inf' in the column 'price'"),
-        ('a,price\n"1,234",1.5\n"2,345",2.5\n', "line 2: '1,234' in the column 'a'"),
+        ('a,price\n"1,234",1\n"2,345",2\n', "line 2: '1,234' in the column 'a' reads two ways"),
+        ("a;price\n880;1\n1.234;2\n", "line 3: '1.234' in the column 'a' reads two ways"),
         ("a,price\n$5,1.5\n$6,2.5\n", "line 2: '$5' in the column 'a'"),
         (CSV + "1,Bath, UK,3\n", "line 62 has 4 cells, and the header 3"),
         (CSV + "1.2", "line 62 has 1 cells"),
         (CSV.replace("town", "size"), "two columns are called 'size'"),
+        ("a,price\n" + "".join(f"{n}.5kg,{n}.5\n" for n in range(30)), "line 2: '0.5kg'"),
         ("", "needs a header"),
         ("PK\x03\x04\x00", "Save it as CSV"),
     ],
@@ -84,6 +87,26 @@ def test_a_table_reads_as_pandas_reads_the_clean_file(form):
 def test_what_is_ambiguous_is_refused(cli, text, message):
     Path("t.csv").write_text(text, encoding="utf-8")
     assert f"t.csv: {message}" in cli.refusal("run", table_suite()).replace("is not text. ", "")
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ('"1,234.5",', 1234.5),
+        ('"1,234",', 1234),
+        ("1.234,", 1.234),
+        ("1.234,5;", 1234.5),
+        ("1 234,5;", 1234.5),
+        ("1.234;", 1234),
+        ("1,234;", 1.234),
+        ("\u22121,5e3;", -1500),
+    ],
+)
+def test_decimal_marks_and_thousands(row, expected):
+    separator, mark = row[-1], "," if row[-1] == ";" else "."
+    lines = [f"a{separator}price", *(f"{row}{number}{mark}5" for number in range(9))]
+    Path("t.csv").write_text("\n".join(lines), encoding="utf-8")
+    assert set(load().inputs[:, 0]) == {expected}
 
 
 def test_the_kind_of_target(caplog):
@@ -101,6 +124,28 @@ def test_the_kind_of_target(caplog):
     )
     assert len(load(target="size").targets) + len(load(split="test", target="size").targets) == 51
     assert "rows left out for having no size: 9" in caplog.text
+
+
+@pytest.mark.parametrize("label", ["7", "1.5", ""])
+def test_a_test_label_changes_nothing_about_training(label):
+    table = frame().assign(price=["0", "1"] * 30, row=range(60))
+    table.to_csv("t.csv", index=False)
+    before = load()
+    table.loc[int(load(split="test").inputs[0, -1]), "price"] = label
+    table.to_csv("t.csv", index=False)
+    np.testing.assert_equal(vars(load()), vars(before))
+    if label:
+        with pytest.raises(spinbench.InputError, match=f"is {label} in a test row"):
+            load(split="test")
+
+
+def test_signs_and_ordinals_are_categories_and_names_are_ignored_aloud(caplog):
+    names = [f"person {number}" for number in range(60)]
+    pd.DataFrame(
+        {"name": names, "deck": ["1st", "2nd", "3rd"] * 20, "price": ["+", "-"] * 30}
+    ).to_csv("t.csv")
+    assert (load().class_names, load().feature_names[0]) == (("+", "-"), "deck=1st")
+    assert "never repeats: name" in caplog.text
 
 
 def test_preprocessing_sees_training_rows_only(cli):
