@@ -37,6 +37,8 @@ class PooledScores:
                 pooled = of_truth if pooled is None else torch.logaddexp(pooled, of_truth)
             drawn = log_probs.exp_()
             probabilities = drawn if probabilities is None else probabilities.add_(drawn)
+            # Or they would live through the next forward pass, which is where memory peaks.
+            del logits, log_probs, drawn
         if probabilities is None or pooled is None:
             raise ValueError("the method yielded no draws")
 

@@ -73,7 +73,7 @@ class Progress:
         note = self._last_epoch = f"{event.epoch}/{event.epochs}  {_spell(values, _EPOCH_VALUES)}"
         self._bars.update(self._stage_bar, completed=event.epoch, note=note)
         if not self._live and time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
-            self._say(f"{event.title}  epoch {note}  {self._time_left()}")
+            self._say(f"{event.title}  epoch {note}  {self._time_left()}".rstrip())
 
     def _ended(self, event: StageEvent) -> None:
         self._settle(event.key, failed=event.type == "failed")
