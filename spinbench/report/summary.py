@@ -65,7 +65,7 @@ def _cell(rows: Sequence[Row], column: str) -> str:
         return f"{statistics.fmean(values):.2f}"
     mean, margin = mean_and_margin(values)
     size = max(abs(mean), margin or 0)
-    style = ".4f" if size < 10 else ".1f" if size < 1e4 else ".3g"
+    style = ".4f" if size < 10 else ".2f" if size < 1e3 else ".0f" if size < 1e7 else ".3g"
     return f"{mean:{style}}" if margin is None else f"{mean:{style}} ±{margin:{style}}"
 
 
