@@ -124,18 +124,13 @@ def test_the_real_files(real_data):
     assert train.inputs.mean() / 255 == pytest.approx(0.1307, abs=1e-4)
 
 
-def test_the_shipped_suite_learns_real_mnist(cli, real_data):
-    flags = [
-        "--epochs",
-        "1",
-        "--only",
-        "seed=0",
-        "--only",
-        "label=gaussian",
-        "--only",
-        "label=dense",
-    ]
-    for row in cli.run("suites/mnist.toml", "--data", real_data, *flags):
+def test_the_shipped_suites_learn_real_mnist(cli, real_data):
+    flags = ["--data", real_data, "--epochs", "1", "--only", "seed=0"]
+    flags += ["--only", "label=gaussian", "--only", "label=dense"]
+    # One epoch on cropped and mirrored digits is too little to tell them from garments.
+    for row in cli.run("suites/mnist.toml", *flags, out="paper"):
         assert row["accuracy"] > 0.7
-        assert row["auroc_entropy"] > 0.5
         assert not row["partial"]
+    for row in cli.run("suites/mnist-elbo.toml", *flags, out="elbo"):
+        assert row["accuracy"] > 0.95
+        assert row["auroc_entropy"] > 0.7
