@@ -25,9 +25,9 @@ class CaliforniaHousing(Task):
     model_options = {"mlp": {"hidden": [256, 256]}}
 
     def recipe(self, protocol: str) -> Mapping[str, Any]:
-        # At the protocol's 0.1, SPIN's pull on the small output layer and the curvature of the
-        # Gaussian likelihood together make SGD diverge. The lower rate holds for every prior.
-        return {"fit": {"lr": 0.01}} if protocol == "paper" else {}
+        # The Gaussian likelihood is too stiff for SGD at 0.1: on some seeds the first steps blow up
+        # the dense output layer, and SPIN's fit diverges. The lower rate holds for every prior.
+        return {"dense": {"lr": 0.01}, "fit": {"lr": 0.01} if protocol == "paper" else {}}
 
     def load(self, split: str, source: DataSource) -> Split:
         if source.folder is None:

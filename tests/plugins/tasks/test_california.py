@@ -70,3 +70,8 @@ def test_the_shipped_suite_does_not_diverge(cli, real_data):
     assert all(math.isfinite(row[key]) for row in rows for key in ("rmse", "nll", "crps"))
     assert rows[0]["label"] == "dense"
     assert rows[0]["crps"] < 0.45
+
+
+def test_spin_keeps_a_sane_noise_on_every_shipped_seed(cli, real_data):
+    flags = ["--data", real_data, "--epochs", "2", "--only", "label=spin@0.0"]
+    assert max(row["validation_nll"] for row in cli.run("suites/california.toml", *flags)) < 2
