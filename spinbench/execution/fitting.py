@@ -14,7 +14,6 @@ from spinbench.contracts.hooks import Predictions
 from spinbench.contracts.method import FitSetup, Method
 from spinbench.errors import DivergenceError
 from spinbench.execution.job import Job, Record
-from spinbench.hashing import derive_seed
 from spinbench.metrics.scoring import score
 from spinbench.report.rows import FIT_COLUMNS, IDENTITY_COLUMNS
 from spinbench.training.loop import Epoch, Objective
@@ -120,7 +119,7 @@ def _predictor(job: Job, module: nn.Module, count: int) -> Predictor:
     ):
         return job.predictor(module, lambda: method.draws(module, count))
 
-    epoch = job.batches(settings).epoch(derive_seed(*job.stream("statistics")))
+    epoch = job.batches(settings).epoch(job.seed("statistics"))
     batches = [inputs for inputs, _ in islice(epoch, _BATCHES_FOR_STATISTICS)]
     per_draw = PerDrawStatistics(module, lambda: batches)
     return job.predictor(module, lambda: per_draw.applied_to(method.draws(module, count)))

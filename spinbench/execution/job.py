@@ -62,8 +62,11 @@ class Job:
         """Names a random stream by seed and kind of stage, so that priors see the same batches."""
         return (self.stage.experiment.seed, self.stage.kind, *parts)
 
+    def seed(self, *parts: object) -> int:
+        return derive_seed(*self.stream(*parts))
+
     def reseed(self, *parts: object) -> None:
-        torch.manual_seed(derive_seed(*self.stream(*parts)))
+        torch.manual_seed(self.seed(*parts))
 
     def need(self, stage: Stage) -> Record:
         """The record of a stage whose cost counts towards this one's."""
@@ -106,8 +109,7 @@ class Job:
         )
         automatic = min(1024, max(1, values // math.prod(self.info.input_shape)))
         size = self.stage.experiment.settings.evaluate.batch_size or automatic
-        seed = derive_seed(*self.stream("draws"))
-        return Predictor(module, draws or (lambda: [module]), seed, size)
+        return Predictor(module, draws or (lambda: [module]), self.seed("draws"), size)
 
     def validation_nll(self, predictor: Predictor, average: Averaging = "probabilities") -> float:
         data = self.data("validation")

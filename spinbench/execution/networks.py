@@ -9,7 +9,6 @@ from torch import Tensor
 from spinbench.bayes.layout import prunable_weights
 from spinbench.contracts.pruner import PruneStep
 from spinbench.execution.job import Job, Record
-from spinbench.hashing import derive_seed
 from spinbench.training.loop import Objective
 from spinbench.training.task_network import TaskNetwork, mean_nll
 
@@ -81,8 +80,7 @@ def _choose_masks(
     }
 
     def losses() -> Iterator[Tensor]:
-        seed = derive_seed(*job.stream("scores"))
-        for inputs, targets in job.batches(experiment.settings.finetune).epoch(seed):
+        for inputs, targets in job.batches(experiment.settings.finetune).epoch(job.seed("scores")):
             yield mean_nll(job.info.kind, network(inputs), targets)
 
     step = PruneStep(network.eval(), weights, kept, job.stage.inputs["sparsity"], losses)
