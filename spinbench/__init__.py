@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from spinbench.api import prior as prior
     from spinbench.api import run as run
     from spinbench.bayes.network import BayesianNetwork as BayesianNetwork
+    from spinbench.bayes.slopes import with_slopes as with_slopes
     from spinbench.contracts.hooks import Predictions as Predictions
     from spinbench.contracts.hooks import StageEvent as StageEvent
     from spinbench.contracts.hooks import hookimpl as hookimpl
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "api": ("bayesianize", "load", "prior", "run"),
     "bayes.network": ("BayesianNetwork",),
+    "bayes.slopes": ("with_slopes",),
     "contracts.hooks": ("Predictions", "StageEvent", "hookimpl"),
     "contracts.lazy": ("LazyArray",),
     "contracts.method": ("FitSetup", "Method", "Trainer"),

@@ -11,7 +11,7 @@ from torch import nn
 from spinbench.bayes.network import BayesianNetwork
 from spinbench.contracts.prior import Prior
 from spinbench.errors import InputError
-from spinbench.execution.device import choose_device
+from spinbench.execution.device import choose_runtime
 from spinbench.execution.loading import load_fit
 from spinbench.execution.session import Session
 from spinbench.options import Place
@@ -60,6 +60,7 @@ def run(
     limit: int | None = None,
     device: str = "auto",
     progress: bool = True,
+    compile: bool = False,
 ) -> "pd.DataFrame":
     """Run a suite as `spinbench run` does, and return a row for each entry and seed.
 
@@ -69,13 +70,13 @@ def run(
     import pandas as pd
 
     loaded = load_suite(suite, assignments=overrides, epochs=epochs, only=only)
-    session, chosen = Session(loaded, out, data, limit), choose_device(device)
-    with _own_randomness(chosen):
-        session.warn_if_slow(chosen)
+    session, runtime = Session(loaded, out, data, limit), choose_runtime(device, compile)
+    with _own_randomness(runtime.device):
+        session.warn_if_slow(runtime.device)
         session.prepare()
         silent = nullcontext(lambda _: None)
         with Progress(session.outstanding()) if progress else silent as observer:
-            rows = session.run(chosen, observer)
+            rows = session.run(runtime, observer)
     return pd.DataFrame(with_all_columns(rows))
 
 

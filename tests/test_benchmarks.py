@@ -9,3 +9,13 @@ def test_the_memory_benchmark_runs():
     outcome = subprocess.run(command, capture_output=True, text=True, check=True)
     assert outcome.stdout.count(" MB") == 4
     assert outcome.stderr.count("] cityscapes/unet seed 0: fit") == 1
+
+
+def test_the_speed_benchmark_runs():
+    command = [sys.executable, ROOT / "benchmarks/speed/run.py", "--rows", "130", "--rounds", "2"]
+    command += ["--device", "cpu", "--only", "mlp-epoch", "mlp-predict"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    for name in ("spinbench", "floor", "peer"):
+        times = [float(line.split("|")[2]) for line in lines if line.startswith(f"| {name}")]
+        assert len(times) >= 2
+        assert min(times) > 0

@@ -30,6 +30,7 @@ class BayesianNetwork(nn.Module):
 
     _dtype_marker: Tensor
     _tensor_share: Tensor
+    _shared_std: Tensor | None = None
 
     def __init__(
         self,
@@ -94,7 +95,7 @@ class BayesianNetwork(nn.Module):
                 f"{type(self.prior).__name__}.kl must return one value per weight: "
                 f"shape {tuple(self.mean.shape)}, not {tuple(terms.shape)}"
             )
-        return (terms if reduction == "sum" else terms * self._tensor_share).sum()
+        return terms.sum() if reduction == "sum" else terms.dot(self._tensor_share.to(terms.dtype))
 
     def sample(self, x: Any, count: int = 30, *, normalize_on: Any = None) -> Any:
         """The outputs of `count` draws in evaluation mode, stacked on a new first axis.
@@ -146,7 +147,8 @@ class BayesianNetwork(nn.Module):
         return f"prior={self.prior!r}, weights={len(self.mean)}"
 
     def _posterior(self) -> Posterior:
-        return Posterior(self.mean, F.softplus(self.rho), self._sizes, self.training)
+        std = F.softplus(self.rho) if self._shared_std is None else self._shared_std
+        return Posterior(self.mean, std, self._sizes, self.training)
 
     def _state(self) -> State:
         holder = self.prior_state
@@ -172,6 +174,18 @@ class BayesianNetwork(nn.Module):
         # What torch.func.functional_call does, without looking every name up on every call.
         for index, layer, attribute in self._slots:
             layer._parameters[attribute] = tensors[index]
+
+
+@contextmanager
+def sharing_stds(networks: Sequence[BayesianNetwork]) -> Iterator[None]:
+    """For one backward pass: a draw and the KL use the same softplus, not one each."""
+    for network in networks:
+        vars(network)["_shared_std"] = F.softplus(network.rho)
+    try:
+        yield
+    finally:
+        for network in networks:
+            del network._shared_std
 
 
 @contextmanager

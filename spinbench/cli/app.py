@@ -82,20 +82,24 @@ def run(
     epochs: Epochs = None,
     limit: Limit = None,
     device: Annotated[str, Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
+    compiled: Annotated[
+        bool, Option("--compile", help="Train through torch.compile, with CUDA graphs on a GPU.")
+    ] = False,
 ) -> None:
     """Run a suite and print its results. Repeat the command to resume."""
-    from spinbench.execution.device import choose_device
+    from spinbench.execution.device import choose_runtime
     from spinbench.report.formats import render
     from spinbench.report.progress import Progress
 
     try:
         session = _open_session(suite, out, data, only, assignments, epochs, limit)
-        chosen = choose_device(device)
-        session.warn_if_slow(chosen)
+        runtime = choose_runtime(device, compiled)
+        session.warn_if_slow(runtime.device)
         session.prepare()
-        print(f"Running {session.suite.path} on {chosen} in {session.folder.path}", file=sys.stderr)
+        where = f"on {runtime.device} in {session.folder.path}"
+        print(f"Running {session.suite.path} {where}", file=sys.stderr)
         with Progress(session.outstanding()) as progress:
-            rows = session.run(chosen, progress)
+            rows = session.run(runtime, progress)
     except KeyboardInterrupt:
         print("Stopped. Repeat the command to resume from the last epoch.", file=sys.stderr)
         raise typer.Exit(130) from None

@@ -8,6 +8,8 @@ from typing import ClassVar, Literal, TypeAlias
 import torch
 from torch import Tensor
 
+from spinbench.bayes.noise import standard_normal
+from spinbench.bayes.slopes import runs_eagerly, with_slopes
 from spinbench.contracts.plugin import Plugin
 
 State: TypeAlias = Mapping[str, Tensor]
@@ -35,16 +37,33 @@ class Posterior:
 
     def sample(self, *leading: int) -> Tensor:
         """Reparameterised draws, of shape `(*leading, weights)`."""
-        noise = self.mean.new_empty(*leading, len(self.mean)).normal_()
-        return torch.addcmul(self.mean, self.std, noise)
+        scaled = self.std * self.noise(*leading, len(self.mean))
+        return scaled.add_(self.mean) if runs_eagerly() else scaled + self.mean
+
+    def noise(self, *shape: int) -> Tensor:
+        """Standard normal numbers. In training on a CPU this is quicker than `torch.randn`."""
+        return standard_normal(self.mean, *shape)
 
     def entropy(self) -> Tensor:
         return self.std.log() + 0.5 * math.log(2 * math.pi * math.e)
 
     def kl_to_normal(self, mean: Tensor | float, std: Tensor | float) -> Tensor:
         """KL(q || N(mean, std²))."""
-        ratio = self.std / std
-        return 0.5 * (ratio.square() + ((self.mean - mean) / std).square() - 1) - ratio.log()
+
+        def plain(own_mean: Tensor, own_std: Tensor) -> Tensor:
+            ratio = own_std / std
+            return 0.5 * (ratio.square() + ((own_mean - mean) / std).square() - 1) - ratio.log()
+
+        def shortcut(own_mean: Tensor, own_std: Tensor) -> tuple[Tensor, list[Tensor]]:
+            ratio, z = own_std / std, (own_mean - mean).div_(std)
+            value = ratio.log().addcmul_(ratio, ratio, value=-0.5).addcmul_(z, z, value=-0.5)
+            by_std = ratio.div_(std).addcdiv_(z.new_ones(()), own_std, value=-1)
+            return torch.sub(z.new_full((), -0.5), value, out=value), [z.div_(std), by_std]
+
+        given = [value for value in (mean, std) if isinstance(value, Tensor)]
+        if any(value.requires_grad or value.shape != self.mean.shape for value in given):
+            return plain(self.mean, self.std)
+        return with_slopes(plain, shortcut, self.mean, self.std)
 
     def spread(self, per_tensor: Tensor) -> Tensor:
         """Repeat one value per tensor for each of that tensor's weights."""

@@ -11,7 +11,7 @@ import torch
 from spinbench.contracts.hooks import StageEvent
 from spinbench.data.catalog import Catalog
 from spinbench.errors import BatchTooLargeError, DivergenceError, summarize
-from spinbench.execution.device import environment
+from spinbench.execution.device import Runtime, environment
 from spinbench.execution.fitting import run_evaluate, run_fit
 from spinbench.execution.job import Job, Record
 from spinbench.execution.networks import run_dense, run_prune, run_search
@@ -48,11 +48,11 @@ class Executor:
         self,
         run: RunFolder,
         catalog: Catalog,
-        device: torch.device,
+        runtime: Runtime,
         hook: Any,
         observer: Callable[[StageEvent], None],
     ) -> None:
-        self._run, self._catalog, self._device = run, catalog, device
+        self._run, self._catalog, self._runtime = run, catalog, runtime
         self._hook, self._observer = hook, observer
         self._outcomes: dict[Stage, Record | StageError] = {}
         self._observer_errors: set[str] = set()
@@ -93,7 +93,7 @@ class Executor:
         def on_epoch(history: History) -> None:
             self._emit(stage, "epoch", epoch=len(history.epochs), values=history.epochs[-1])
 
-        job = Job(stage, self._run, self._catalog, self._device, self._hook, self.finish, on_epoch)
+        job = Job(stage, self._run, self._catalog, self._runtime, self._hook, self.finish, on_epoch)
         job.reseed("start")
         with torch.enable_grad():
             result = _RUNNERS[stage.kind](job)
@@ -104,7 +104,10 @@ class Executor:
             "result": result,
             "seconds": job.costs(),
             "training": [{"kept": h.kept, "epochs": h.epochs} for h in job.histories],
-            "environment": environment(self._device),
+            "environment": {
+                **environment(self._runtime.device),
+                "compiled": self._runtime.compiled,
+            },
         }
 
     def _emit(self, stage: Stage, happened: Any, **details: Any) -> None:

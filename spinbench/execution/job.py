@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from spinbench.contracts.task import DataInfo
 from spinbench.data.batches import DeviceSplit, TrainingBatches
 from spinbench.data.catalog import Catalog
+from spinbench.execution.device import Runtime
 from spinbench.execution.plan import Stage
 from spinbench.hashing import derive_seed
 from spinbench.metrics.scoring import predictive_nll
@@ -35,7 +36,7 @@ class Job:
     stage: Stage
     run: RunFolder
     catalog: Catalog
-    device: torch.device
+    runtime: Runtime
     hook: Any
     finish: Callable[[Stage], Record]
     """Runs another stage unless it is stored, and returns its record."""
@@ -44,6 +45,10 @@ class Job:
     _used: list[Record] = field(default_factory=list)
     _on_device: dict[str, DeviceSplit] = field(default_factory=dict)
     _clock_start: float = field(default_factory=time.perf_counter)
+
+    @property
+    def device(self) -> torch.device:
+        return self.runtime.device
 
     @property
     def info(self) -> DataInfo:
@@ -123,7 +128,8 @@ class Job:
         began, number = time.perf_counter(), len(self.histories)
         settings = getattr(self.stage.experiment.settings, table)
         checkpoint = self.run.stage(self.stage.name).checkpoint(number)
-        loop = Loop(self.batches(settings), self.stream(number, *stream), checkpoint, self.on_epoch)
+        batches, stream = self.batches(settings), self.stream(number, *stream)
+        loop = Loop(batches, stream, checkpoint, self.on_epoch, self.runtime.compiled)
         with blaming(table, settings.batch_size):
             history = loop.train(module, objective)
         self.histories.append(history)

@@ -9,7 +9,8 @@ from spinbench.data.catalog import SplitRef, splits_of
 from spinbench.hashing import digest
 from spinbench.suite.experiment import Experiment
 
-# Raise a kind's number with any change to the core that alters its results.
+# Raise a kind's number with any change to the core that alters what it computes. Other rounding, or
+# other random numbers from the same distribution, are no more than a change of device.
 _NUMERICS = {"dense": 1, "prune": 1, "search": 1, "fit": 1, "evaluate": 1}
 _TRAINED_UNDER = {"dense": "dense", "prune": "finetune", "fit": "fit"}
 

@@ -12,7 +12,9 @@ from spinbench.contracts.hooks import StageEvent
 from spinbench.data.catalog import Catalog, splits_of
 from spinbench.data.location import data_root
 from spinbench.errors import InputError
+from spinbench.execution.allocator import keeping_freed_memory
 from spinbench.execution.cost import cpu_warning
+from spinbench.execution.device import Runtime
 from spinbench.execution.executor import Executor, StageError
 from spinbench.execution.plan import Planner, Stage, with_ancestors
 from spinbench.execution.preflight import check_model, check_settings
@@ -68,14 +70,15 @@ class Session:
     def is_stored(self, stage: Stage) -> bool:
         return self.folder.stage(stage.name).record() is not None
 
-    def run(self, device: torch.device, observer: Callable[[StageEvent], None]) -> list[Row]:
+    def run(self, runtime: Runtime, observer: Callable[[StageEvent], None]) -> list[Row]:
         """Run the selection, after `prepare`. A stage's failure ends up in its rows."""
         entries = [self._entry(experiment) for experiment in self.suite.selected]
         self.folder.update_rows(lambda earlier: self._merge_rows(earlier, entries))
-        executor = Executor(self.folder, self._catalog, device, self.suite.registry.hook, observer)
-        for evaluation in self.evaluations():
-            with suppress(StageError):
-                executor.finish(evaluation)
+        executor = Executor(self.folder, self._catalog, runtime, self.suite.registry.hook, observer)
+        with keeping_freed_memory():
+            for evaluation in self.evaluations():
+                with suppress(StageError):
+                    executor.finish(evaluation)
         return [resolve_row(self.folder, entry) for entry in entries]
 
     def _check(self, experiments: list[Experiment]) -> None:

@@ -10,12 +10,13 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from spinbench.bayes.noise import drawing_ahead
 from spinbench.data.batches import TrainingBatches
 from spinbench.errors import DivergenceError
 from spinbench.hashing import derive_seed
 from spinbench.store.tensors import read_tensors, write_tensors
 from spinbench.training.optimizer import ScheduledOptimizer
-from spinbench.training.task_network import mean_nll
+from spinbench.training.step import Step
 
 Epoch = dict[str, float]
 
@@ -53,6 +54,7 @@ class Loop:
     stream: tuple[object, ...]
     checkpoint: Path
     on_epoch: Callable[[History], None]
+    compiled: bool = False
 
     def train(self, module: nn.Module, objective: Objective) -> History:
         """Train `module` in place, and leave it at the epoch that `settings.keep` chooses."""
@@ -63,7 +65,7 @@ class Loop:
         history, best = self._resume(module, optimizer)
         while not self._finished(history, objective):
             began, number = time.perf_counter(), len(history.epochs)
-            nll, kl, first_loss = self._epoch(module, objective, optimizer, number, number * steps)
+            nll, kl, first_loss = self.epoch(module, objective, optimizer, number)
             if number == 0:
                 history.first_loss = first_loss
             if not nll + kl <= _BLOW_UP * max(1.0, abs(history.first_loss)):
@@ -88,30 +90,25 @@ class Loop:
             module.load_state_dict(best)
         return history
 
-    def _epoch(
-        self,
-        module: nn.Module,
-        objective: Objective,
-        optimizer: ScheduledOptimizer,
-        number: int,
-        first_step: int,
+    def epoch(
+        self, module: nn.Module, objective: Objective, optimizer: ScheduledOptimizer, number: int
     ) -> tuple[float, float, float]:
+        """One pass. Returns its mean NLL, its mean penalty, and the loss of its first step."""
         torch.manual_seed(derive_seed(*self.stream, "noise", number))
         batches = self.batches.epoch(derive_seed(*self.stream, "batches", number))
-        no_penalty = torch.zeros((), device=self.batches.data.device)
+        sizes, kind = self.batches.sizes, self.batches.info.kind
+        step = Step(module, kind, objective.penalty, sizes[0] if self.compiled else None)
         losses = []
         module.train()
-        for step, (inputs, targets) in enumerate(batches, first_step):
-            nll = mean_nll(self.batches.info.kind, module(inputs), targets)
-            penalty = objective.penalty() if objective.penalty else no_penalty
-            (nll + penalty).backward()
-            optimizer.step(step)
-            if objective.after_step:
-                objective.after_step()
-            losses.append(torch.stack([nll.detach(), penalty.detach()]))
+        with drawing_ahead():
+            for position, (inputs, targets) in enumerate(batches, number * len(sizes)):
+                losses.append(step(inputs, targets))
+                optimizer.step(position)
+                if objective.after_step:
+                    objective.after_step()
         # The epoch's only read from the device.
         table = torch.stack(losses).cpu().double()
-        rows = torch.tensor(self.batches.sizes).double()
+        rows = torch.tensor(sizes).double()
         mean_loss, mean_penalty = (rows @ table / rows.sum()).tolist()
         return mean_loss, mean_penalty, table[0].sum().item()
 

@@ -11,6 +11,7 @@ from spinbench.bayes.network import evaluating
 from spinbench.data.batches import DeviceSplit
 from spinbench.metrics.segmentation import PooledScores
 from spinbench.suite.settings import Averaging
+from spinbench.training.folding import folding_batch_norm
 from spinbench.training.memory import blaming
 
 
@@ -29,9 +30,10 @@ class Predictor:
         with self._predicting():
             torch.manual_seed(self.seed)
             for draw in self.draws():
-                for collected, split in zip(outputs, splits, strict=True):
-                    batches = split.in_order(self.batch_size)
-                    collected.append(torch.cat([draw(inputs) for inputs, _ in batches]).cpu())
+                with folding_batch_norm(self.module):
+                    for collected, split in zip(outputs, splits, strict=True):
+                        batches = split.in_order(self.batch_size)
+                        collected.append(torch.cat([draw(inputs) for inputs, _ in batches]).cpu())
         return [torch.stack(collected) for collected in outputs]
 
     def segment(self, split: DeviceSplit, classes: int, average: Averaging) -> dict[str, float]:
@@ -40,8 +42,12 @@ class Predictor:
         with self._predicting():
             for inputs, targets in split.in_order(self.batch_size):
                 torch.manual_seed(self.seed)
-                scores.add((draw(inputs) for draw in self.draws()), targets)
+                scores.add((self._folded(draw, inputs) for draw in self.draws()), targets)
         return scores.metrics()
+
+    def _folded(self, draw: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        with folding_batch_norm(self.module):
+            return draw(inputs)
 
     @contextmanager
     def _predicting(self) -> Iterator[None]:

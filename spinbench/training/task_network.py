@@ -50,8 +50,11 @@ class TaskNetwork(nn.Module):
             inputs = inputs.reshape(-1, *shape)
         if len(shape) == 1:
             return ((inputs.to(dtype) - self.input_mean) / self.input_std).nan_to_num()
+        fits = inputs.shape[2:] == shape[1:] or self.info.kind == "segmentation"
+        if fits and inputs.dtype == torch.uint8 and inputs.shape[1] == shape[0]:
+            return inputs.to(dtype).sub_(255 * self.input_mean).div_(255 * self.input_std)
         inputs = as_float(inputs).to(dtype)
-        if inputs.shape[2:] != shape[1:] and self.info.kind != "segmentation":
+        if not fits:
             inputs = resized(inputs, shape[1:])
         return (inputs - self.input_mean) / self.input_std
 

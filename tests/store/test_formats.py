@@ -8,6 +8,7 @@ import torch
 
 import spinbench
 from spinbench_plugins.tasks.digits import Digits
+from support.suites import stages
 
 
 def test_format_1_opens_whole(cli):
@@ -21,3 +22,10 @@ def test_format_1_opens_whole(cli):
     nll = torch.nn.functional.cross_entropy(logits, torch.from_numpy(test.targets))
     assert nll.item() == pytest.approx(dense["nll"], rel=1e-5)
     assert spinbench.load("out", prior="spin").kl().item() == pytest.approx(spin["kl"], rel=1e-5)
+
+
+def test_format_1_resumes_without_training(cli):
+    shutil.copytree(Path(__file__).with_name("format-1"), "out")
+    before, rows = stages(), cli.rows()
+    assert cli.run(Path(__file__).with_name("format-1.toml")) == rows
+    assert stages() == before

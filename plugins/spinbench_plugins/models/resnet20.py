@@ -13,7 +13,7 @@ class Resnet20(Model):
 
     def build(self, data: DataInfo) -> nn.Module:
         channels, _, _ = image_shape(data, "resnet20")
-        layers: list[nn.Module] = [_convolution(channels, 16), nn.BatchNorm2d(16), nn.ReLU()]
+        layers: list[nn.Module] = [_convolution(channels, 16), nn.BatchNorm2d(16), nn.ReLU(True)]
         width = 16
         for wider in (16, 32, 64):
             layers += [
@@ -29,11 +29,13 @@ class Resnet20(Model):
 class ChannelsLast(nn.Sequential):
     """Convolutions follow their input's memory layout, and this one is the faster."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        x = input.contiguous(memory_format=torch.channels_last)
-        for layer in self:
-            x = layer(x)
-        return x
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__(*layers)
+        self.register_forward_pre_hook(_to_channels_last)
+
+
+def _to_channels_last(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0].contiguous(memory_format=torch.channels_last)
 
 
 class ResidualBlock(nn.Module):
@@ -54,7 +56,7 @@ class ResidualBlock(nn.Module):
         shortcut = x
         if self.padding:
             shortcut = F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.padding, self.padding))
-        return F.relu(self.body(x) + shortcut, inplace=True)
+        return F.relu(self.body(x).add_(shortcut), inplace=True)
 
 
 def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:

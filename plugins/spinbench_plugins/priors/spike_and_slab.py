@@ -6,7 +6,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from spinbench import Posterior, Prior, State, Weights
+from spinbench import Posterior, Prior, State, Weights, with_slopes
 
 Probability = Annotated[float, Field(gt=0, lt=1)]
 
@@ -32,15 +32,25 @@ class SpikeAndSlab(Prior):
         return {"logit": nn.Parameter(torch.full_like(weights.values, logit))}
 
     def kl(self, q: Posterior, state: State) -> Tensor:
-        logit = state["logit"]
+        slab = q.kl_to_normal(0.0, self.slab_std)
+        return with_slopes(self._kl, self._kl_and_slopes, state["logit"], slab)
+
+    def _kl(self, logit: Tensor, slab: Tensor) -> Tensor:
         included = logit.sigmoid()
-        slab = F.logsigmoid(logit) - math.log(self.inclusion) + q.kl_to_normal(0.0, self.slab_std)
-        spike = F.logsigmoid(-logit) - math.log1p(-self.inclusion)
-        return included * slab + (1 - included) * spike
+        if_included = F.logsigmoid(logit) - math.log(self.inclusion) + slab
+        if_not = F.logsigmoid(-logit) - math.log1p(-self.inclusion)
+        return included * if_included + (1 - included) * if_not
+
+    def _kl_and_slopes(self, logit: Tensor, slab: Tensor) -> tuple[Tensor, list[Tensor]]:
+        included = logit.sigmoid()
+        excess = (logit + slab).sub_(math.log(self.inclusion / (1 - self.inclusion)))
+        excess.mul_(included)
+        value = F.softplus(logit).neg_().add_(excess).sub_(math.log1p(-self.inclusion))
+        return value, [excess.addcmul_(excess, included, value=-1), included]
 
     def sample(self, q: Posterior, state: State) -> Tensor:
-        noisy = state["logit"] + torch.rand_like(q.mean).logit(eps=1e-7)
-        gate = (noisy / self.gate_temperature).sigmoid() if q.training else noisy > 0
+        noisy = torch.rand_like(q.mean).logit_(eps=1e-7) + state["logit"]
+        gate = noisy.div_(self.gate_temperature).sigmoid_() if q.training else noisy > 0
         return q.sample() * gate
 
     def posterior_mean(self, q: Posterior, state: State) -> Tensor:

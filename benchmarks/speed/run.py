@@ -1,0 +1,114 @@
+"""Times spinbench's own training and prediction beside bayesian-torch and a deterministic network.
+
+Inputs are noise in the shapes of MNIST and CIFAR-10. Times are per batch: the median of the
+rounds, with their quartiles. Ratios are medians of the ratios within each round.
+"""
+
+import argparse
+import math
+import os
+import statistics
+from dataclasses import replace
+from functools import partial
+
+import torch
+from contenders import BATCH_SIZE, DRAWS, Case, peer, product
+from race import Entrant, race
+
+from spinbench.execution.device import choose_device, environment
+from spinbench.registry.registry import Registry
+
+CASES = {
+    "mlp-step": Case("step", "mlp", 12_800),
+    "resnet-step": Case("step", "resnet20", 256),
+    "mlp-epoch": Case("epoch", "mlp", 12_800),
+    "mlp-predict": Case("predict", "mlp", 10_000),
+    "resnet-predict": Case("predict", "resnet20", 128),
+}
+# An accelerator needs more batches to fill a measurable time.
+_ACCELERATOR_ROWS = 12_800
+
+
+def against_the_peer(case: Case, compiled: bool) -> dict[str, Entrant]:
+    entrants = {
+        "spinbench": Entrant(partial(product, case, prior="gaussian")),
+        "floor": Entrant(partial(product, case, prior=None)),
+    }
+    if compiled and case.work != "predict":
+        for name, prior in (("spinbench", "gaussian"), ("floor", None)):
+            prepare = partial(product, case, prior=prior, compiled=True)
+            entrants[f"{name}, compiled"] = Entrant(prepare)
+    if case.work == "epoch":
+        counts = [count for count in (0, 1, 2, 4, 8, 16) if count <= (os.cpu_count() or 1)]
+        loaders = {f"peer, {n} workers": partial(peer, case, workers=n) for n in counts}
+        return entrants | {name: Entrant(make, False) for name, make in loaders.items()}
+    entrants["peer"] = Entrant(partial(peer, case), keeps_memory=False)
+    if case.model != "mlp":
+        entrants["peer, with our layout and allocator"] = Entrant(
+            partial(peer, case, channels_last=True)
+        )
+    return entrants
+
+
+def compare(title: str, lanes: dict[str, tuple[Case, Entrant]], device, rounds: int) -> None:
+    timings = race({name: entrant for name, (_, entrant) in lanes.items()}, device, rounds)
+    print(f"\n{title}\n")
+    print("| | ms a batch | quartiles | against the first | first call, s | peak MB |")
+    print("|---|--:|--:|--:|--:|--:|")
+    reference = None
+    for name, timing in timings.items():
+        case = lanes[name][0]
+        passes = math.ceil(case.rows / BATCH_SIZE) * (DRAWS if case.work == "predict" else 1)
+        times = [1000 * seconds / passes for seconds in timing.seconds]
+        reference = reference or times
+        low, median, high = statistics.quantiles(times, method="inclusive")
+        ratio = statistics.median(a / b for a, b in zip(times, reference, strict=True))
+        print(
+            f"| {name} | {median:.3g} | {low:.3g} to {high:.3g} | {ratio:.2f} "
+            f"| {timing.first:.1f} | {timing.peak_bytes / 1e6:.0f} |",
+            flush=True,
+        )
+
+
+def lanes_of(table: str, sized, compiled: bool) -> dict[str, tuple[Case, Entrant]]:
+    if table in CASES:
+        case = sized(CASES[table])
+        return {name: (case, e) for name, e in against_the_peer(case, compiled).items()}
+    if table == "priors":
+        case, others = sized(CASES["mlp-step"]), Registry().names("prior")
+        variants = {name: (case, name) for name in ("gaussian", *others)}
+    else:
+        case = sized(replace(CASES["mlp-epoch"], rows=54_000))
+        variants = {
+            "178,110 weights": (case, "gaussian"),
+            "1,781,710 weights": (replace(case, hidden=(1000, 986)), "gaussian"),
+            "ten times the rows": (replace(case, rows=10 * case.rows), "gaussian"),
+        }
+    return {
+        name: (case, Entrant(partial(product, case, prior=prior, compiled=compiled)))
+        for name, (case, prior) in variants.items()
+    }
+
+
+def main() -> None:
+    tables = [*CASES, "priors", "growth"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=tables, default=tables)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--rounds", type=int, default=9, help="at least 2")
+    parser.add_argument("--rows", type=int, help="rows in a round, in place of each table's own")
+    parser.add_argument("--compile", action="store_true", help="time compiled steps too")
+    options = parser.parse_args()
+    device = choose_device(options.device)
+
+    def sized(case: Case) -> Case:
+        least = 0 if device == torch.device("cpu") else _ACCELERATOR_ROWS
+        return replace(case, rows=options.rows or max(case.rows, least))
+
+    print(", ".join(f"{key} {value}" for key, value in environment(device).items()))
+    for table in options.only:
+        compare(table, lanes_of(table, sized, options.compile), device, max(2, options.rounds))
+
+
+if __name__ == "__main__":
+    main()

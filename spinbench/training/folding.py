@@ -1,0 +1,76 @@
+"""Folding BatchNorm into the layer before it, which saves prediction a pass over memory."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+_FOLDABLE = {(nn.Conv2d, nn.BatchNorm2d): 4, (nn.Linear, nn.BatchNorm1d): 2}
+
+
+@contextmanager
+def folding_batch_norm(module: nn.Module) -> Iterator[None]:
+    """For the batches of one draw, in evaluation mode and without gradients."""
+    pairs = _foldable(module)
+    for layer, norm in pairs:
+        vars(layer)["forward"], vars(norm)["forward"] = _Folded(layer, norm), _unchanged
+    try:
+        yield
+    finally:
+        for layer, norm in pairs:
+            del layer.forward, norm.forward
+
+
+def _foldable(module: nn.Module) -> list[tuple[nn.Module, nn.Module]]:
+    """Neighbours in a plain Sequential, where nothing else can see what lies between them."""
+    uses = Counter(layer for _, layer in module.named_modules(remove_duplicate=False))
+
+    def is_plain(layer: nn.Module) -> bool:
+        watched = layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer)
+        return uses[layer] == 1 and not watched
+
+    return [
+        (layer, norm)
+        for parent in module.modules()
+        if isinstance(parent, nn.Sequential) and type(parent).forward is nn.Sequential.forward
+        for layer, norm in pairwise(parent)
+        if (type(layer), type(norm)) in _FOLDABLE and is_plain(layer) and is_plain(norm)
+        if norm.affine and norm.track_running_stats
+    ]
+
+
+class _Folded:
+    """Both layers as one. It folds again whenever a draw lends them other tensors."""
+
+    def __init__(self, layer: Any, norm: Any) -> None:
+        self._layer, self._norm = layer, norm
+        self._dimensions = _FOLDABLE[type(layer), type(norm)]
+        self._apply = getattr(layer, "_conv_forward", F.linear)
+        self._sources: list[Tensor | None] = []
+        self._versions: list[tuple[int, int] | None] = []
+        self._folded: tuple[Tensor, ...] = ()
+
+    def __call__(self, x: Tensor) -> Any:
+        layer, norm = self._layer, self._norm
+        # In bfloat16, a folded weight would be rounded differently from the one that was trained.
+        if norm.training or x.dim() != self._dimensions or torch.is_autocast_enabled(x.device.type):
+            return type(norm).forward(norm, type(layer).forward(layer, x))
+        sources = [*layer._parameters.values(), *norm._parameters.values(), *norm._buffers.values()]
+        versions = [None if source is None else (id(source), source._version) for source in sources]
+        if versions != self._versions:
+            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            offset = -norm.running_mean if layer.bias is None else layer.bias - norm.running_mean
+            weight = layer.weight * scale.view(-1, *[1] * (self._dimensions - 1))
+            self._folded = weight, torch.addcmul(norm.bias, offset, scale)
+            # The tensors are kept, so that no other can take their ids.
+            self._sources, self._versions = sources, versions
+        return self._apply(x, *self._folded)
+
+
+def _unchanged(x: Tensor) -> Tensor:
+    return x
