@@ -56,6 +56,19 @@ def flatten(network: nn.Module, sites: tuple[Site, ...]) -> Tensor:
     return flat.to(torch.promote_types(flat.dtype, torch.float32))
 
 
+def assign(network: nn.Module, flat: Tensor) -> None:
+    """The reverse of `flatten`."""
+    sites = find_sites(network)
+    sizes = [site.shape.numel() for site in sites]
+    if sum(sizes) != len(flat):
+        raise InputError(
+            f"the model has {sum(sizes)} weights, and the network that made the data {len(flat)}. "
+            "Leave the model's options at the task's defaults."
+        )
+    for site, part in zip(sites, flat.split(sizes), strict=True):
+        network.get_parameter(site.name).data.copy_(part.view(site.shape))
+
+
 def by_unit(layer: nn.Module, weight: Tensor) -> Tensor:
     """A layer's weight as a matrix, with the input weights of one output unit in each row."""
     if isinstance(layer, _TRANSPOSED):

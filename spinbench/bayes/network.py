@@ -83,13 +83,21 @@ class BayesianNetwork(nn.Module):
 
     def draw(self) -> Callable[..., Any]:
         """The network under one draw of its weights, to be called on any number of batches."""
-        return partial(self._call, self._views(self.prior.sample(self._posterior(), self._state())))
+        return self.with_weights(self.prior.sample(self.posterior(), self._state()))
+
+    def with_weights(self, weights: Tensor) -> Callable[..., Any]:
+        """The network under the given weights, laid out as `mean` is."""
+        return partial(self._call, self._views(weights))
+
+    def posterior(self) -> Posterior:
+        std = F.softplus(self.rho) if self._shared_std is None else self._shared_std
+        return Posterior(self.mean, std, self._sizes, self.training)
 
     def kl(self, reduction: Literal["sum", "tensor-mean"] = "sum") -> Tensor:
         """KL(posterior || prior) in nats: summed, or averaged within each tensor and summed."""
         if reduction not in ("sum", "tensor-mean"):
             raise InputError(f"reduction must be 'sum' or 'tensor-mean', not {reduction!r}.")
-        terms = self.prior.kl(self._posterior(), self._state())
+        terms = self.prior.kl(self.posterior(), self._state())
         if terms.shape != self.mean.shape:
             raise ValueError(
                 f"{type(self.prior).__name__}.kl must return one value per weight: "
@@ -116,7 +124,7 @@ class BayesianNetwork(nn.Module):
     def mean_network(self) -> nn.Module:
         """An independent, ordinary module with the posterior mean as its weights."""
         with torch.no_grad():
-            views = self._views(self.prior.posterior_mean(self._posterior(), self._state()))
+            views = self._views(self.prior.posterior_mean(self.posterior(), self._state()))
         with self._holding([nn.Parameter(view.clone()) for view in views]):
             return copy.deepcopy(self.network)
 
@@ -133,22 +141,24 @@ class BayesianNetwork(nn.Module):
 
         None unless the prior is a zero-mean Gaussian. The last layer counts as the output.
         """
+        units = list(self.active_units().values())
+        return torch.cat(units).float().mean().item() if units else None
+
+    def active_units(self) -> dict[str, Tensor]:
+        """By the name of each hidden layer's weight, whether each unit or channel is active."""
         prior_std = self.prior.centered_std()
-        hidden = [index for index, site in enumerate(self._sites) if not site.is_bias][:-1]
-        if prior_std is None or not hidden:
-            return None
+        if prior_std is None:
+            return {}
         moved = (F.softplus(self.rho.detach()) / prior_std - 1).abs() > _ACTIVE_MARGIN
         parts = moved.split(self._sizes)
         layers = {index: layer for index, layer, _ in self._slots}
-        units = [by_unit(layers[i], parts[i].view(self._sites[i].shape)).any(1) for i in hidden]
-        return torch.cat(units).float().mean().item()
+        hidden = [(i, site) for i, site in enumerate(self._sites) if not site.is_bias][:-1]
+        return {
+            site.name: by_unit(layers[i], parts[i].view(site.shape)).any(1) for i, site in hidden
+        }
 
     def extra_repr(self) -> str:
         return f"prior={self.prior!r}, weights={len(self.mean)}"
-
-    def _posterior(self) -> Posterior:
-        std = F.softplus(self.rho) if self._shared_std is None else self._shared_std
-        return Posterior(self.mean, std, self._sizes, self.training)
 
     def _state(self) -> State:
         holder = self.prior_state

@@ -70,7 +70,10 @@ def _certain(evaluations: Sequence[Stage], outstanding: set[Stage]) -> set[Stage
         stage = pending.pop()
         if stage in outstanding and stage not in certain:
             certain.add(stage)
-            pending += [*stage.parents.values(), *stage.candidates[:1]]
+            pending += [
+                *stage.parents.values(),
+                *stage.candidates[: 1 if stage.kind == "search" else None],
+            ]
     return certain
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from spinbench.contracts.plugin import PluginWithRecipe
 from spinbench.contracts.prior import Prior
+from spinbench.contracts.task import DataInfo
 from spinbench.suite.settings import FitSettings
 
 NetworkName = Literal["fresh", "dense", "pruned"]
@@ -22,6 +23,7 @@ class FitSetup:
     prior: Prior | None
     network: Callable[[NetworkName], nn.Module]
     """A new copy of an untrained network, or of one that the method or its prior `needs`."""
+    data: DataInfo | None = None
 
 
 class Trainer(Protocol):
@@ -40,6 +42,12 @@ class Trainer(Protocol):
     ) -> None:
         """Minimise the mean NLL plus `penalty()`. The parameters in `scales` get `scale_lr`."""
 
+    def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """The training inputs and targets, in order and unaugmented, on the device."""
+
+    def nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The mean negative log-likelihood of a batch under a network's outputs."""
+
 
 class Method(PluginWithRecipe):
     """Builds a module, fits it, and draws predictors from it."""
@@ -49,6 +57,12 @@ class Method(PluginWithRecipe):
 
     reads: ClassVar[Collection[str] | None] = None
     """The `[fit]` keys that the result depends on. None means all of them."""
+
+    trains_like_dense: ClassVar[bool] = False
+    """True if `[fit]` takes its defaults from `[dense]`, and not from the protocol."""
+
+    def check(self, setup: FitSetup) -> None:
+        """Raise `InputError` for what it cannot fit. Nothing is trained yet, nor is any network."""
 
     def needs(self, settings: FitSettings) -> Collection[str]:
         """The trained networks that `build` asks for: "dense", "pruned", both or neither."""

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,8 @@ class PruneStep:
     """The share of all prunable weights that is to be zero after this step."""
     losses: Callable[[], Iterator[Tensor]]
     """One pass over the training data: the differentiable NLL of `network` on each batch."""
+    reference: Mapping[str, Tensor] | None = None
+    """The masks of the pruner that this one `follows`, at the same sparsity."""
 
     def keep_highest(self, scores: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Masks that reach `sparsity` over the given tensors by dropping the lowest scores.
@@ -46,6 +49,9 @@ class PruneStep:
 
 class Pruner(Plugin):
     """Chooses which weights to remove. The core holds the masks and fine-tunes."""
+
+    follows: ClassVar[str | None] = None
+    """The name of another pruner, whose steps are run too and shown as `step.reference`."""
 
     @abstractmethod
     def masks(self, step: PruneStep) -> Mapping[str, Tensor]:

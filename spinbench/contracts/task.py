@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from numpy.typing import NDArray
 
@@ -72,6 +72,28 @@ class Task(PluginWithRecipe):
     model_options: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Default options for models on this task, by model name."""
 
+    standardize: ClassVar[bool] = True
+    """False leaves inputs and targets in their own units."""
+
+    overlapping_splits: ClassVar[bool] = False
+    """True if seeds split the same rows differently, which makes their results dependent."""
+
     @abstractmethod
     def load(self, split: Literal["train", "test"], source: DataSource) -> Split:
         """Read one split and no other. Raise `InputError` for missing or damaged files."""
+
+    def for_seed(self, seed: int) -> Self:
+        """The task that a seed runs on, for data that differ by seed."""
+        return self
+
+    def validation(self, source: DataSource) -> Split | None:
+        """Validation rows of its own. Without them, a tenth of the training rows is held out."""
+        return None
+
+    def noise_std(self) -> float | None:
+        """The observation noise of a regression, where it is known and so is not learned."""
+        return None
+
+    def true_weights(self) -> NDArray[Any] | None:
+        """The flat weights that made the data. They stand in for dense training."""
+        return None

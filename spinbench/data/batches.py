@@ -67,13 +67,14 @@ class TrainingBatches:
         size = self.settings.batch_size
         full, rest = divmod(len(self.data), size)
         if full and rest == 1 and self.info.kind != "segmentation":
-            return [size] * (full - 1) + [size + 1]
-        return [size] * full + [rest] * bool(rest)
+            return ([size] * (full - 1) + [size + 1]) * self.settings.passes
+        return ([size] * full + [rest] * bool(rest)) * self.settings.passes
 
     def epoch(self, seed: int) -> Iterator[Batch]:
         """It depends on `seed` alone, not on the device or on what else draws numbers."""
         random, sizes = np.random.default_rng(seed), self.sizes
-        order = torch.from_numpy(random.permutation(len(self.data)))
+        passes = [random.permutation(len(self.data)) for _ in range(self.settings.passes)]
+        order = torch.from_numpy(np.concatenate(passes))
         augment = Augmenter(self.info, self.augment, self.settings, sizes, random, self.data.device)
         for number, (inputs, targets) in enumerate(self.data.shuffled(order, sizes)):
             yield augment(number, inputs, targets)

@@ -64,7 +64,7 @@ class Catalog:
             if ref.part == "test":
                 self._splits[ref.id] = splits.decoded_if_small(self._test_split(ref))
             else:
-                train, validation = splits.hold_out(self._read(ref.task, "train"), ref.task.name)
+                train, validation = self._training_splits(ref.task)
                 siblings = replace(ref, part="train"), replace(ref, part="validation")
                 for sibling, split in zip(siblings, (train, validation), strict=True):
                     limited = splits.limited(split, ref.limit)
@@ -90,6 +90,13 @@ class Catalog:
             "fingerprint": splits.fingerprint(split, name, labelled=ref.ood is None),
             **{key: list(value) for key, value in names.items() if value and ref.part == "train"},
         }
+
+    def _training_splits(self, task: Choice[Task]) -> tuple[Split, Split]:
+        train = self._read(task, "train")
+        own = task.plugin.validation(locate(task, self._root, self._suite_folder))
+        if own is None:
+            return splits.hold_out(train, task.name)
+        return train, splits.checked(own, f"{task.name} (validation)")
 
     def _test_split(self, ref: SplitRef) -> Split:
         info = splits.info_of(self.get(SplitRef(ref.task, "train", ref.limit)))

@@ -10,9 +10,10 @@ import torch
 
 from spinbench.contracts.hooks import StageEvent
 from spinbench.data.catalog import Catalog
-from spinbench.errors import BatchTooLargeError, DivergenceError, summarize
+from spinbench.errors import BatchTooLargeError, DivergenceError, StageError, summarize
 from spinbench.execution.device import Runtime, environment
-from spinbench.execution.fitting import run_evaluate, run_fit
+from spinbench.execution.evaluation import run_evaluate, run_tune
+from spinbench.execution.fitting import run_fit
 from spinbench.execution.job import Job, Record
 from spinbench.execution.networks import run_dense, run_prune, run_search
 from spinbench.execution.plan import Stage
@@ -24,23 +25,17 @@ _RUNNERS: dict[str, Callable[[Job], Record]] = {
     "prune": run_prune,
     "search": run_search,
     "fit": run_fit,
+    "tune": run_tune,
     "evaluate": run_evaluate,
 }
 _DIVERGENCE_HINTS = {
     "dense": "Lower dense.lr.",
     "prune": "Lower finetune.lr.",
     "fit": "Lower fit.lr, or widen the prior: a narrow one is too stiff for SGD.",
+    "tune": "List lower rates or wider priors under tune.",
     "evaluate": "Check the fit's learning rate, and the data for extreme values.",
 }
 _log = logging.getLogger("spinbench")
-
-
-class StageError(Exception):
-    """A stage, or one that it needed, has no result."""
-
-    def __init__(self, status: str, log: str) -> None:
-        super().__init__(status)
-        self.status, self.log = status, log
 
 
 class Executor:

@@ -1,8 +1,8 @@
-"""The stages that run a method: fitting, and scoring the fit."""
+"""The stage that runs a method, and the predictions of what it has fitted."""
 
 import math
 import statistics
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -10,14 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from spinbench.bayes.batch_norm import PerDrawStatistics
-from spinbench.contracts.hooks import Predictions
 from spinbench.contracts.method import FitSetup, Method
 from spinbench.errors import DivergenceError
 from spinbench.execution.job import Job, Record
-from spinbench.metrics.scoring import score
-from spinbench.report.rows import FIT_COLUMNS, IDENTITY_COLUMNS
+from spinbench.execution.plan import Stage
+from spinbench.suite.experiment import Experiment
 from spinbench.training.loop import Epoch, Objective
 from spinbench.training.prediction import Predictor
+from spinbench.training.task_network import mean_nll
 
 _STILL_IMPROVING = 0.01
 _BATCHES_FOR_STATISTICS = 8
@@ -41,10 +41,19 @@ class _Trainer:
         job, settings = self.job, self.job.stage.experiment.settings.fit
 
         def validation_nll() -> float:
-            predictor = _predictor(job, module, settings.validation_samples)
+            predictor = _predictor(job, job.stage.experiment, module, settings.validation_samples)
             return job.validation_nll(predictor, settings.validation_average)
 
-        job.train(module, "fit", Objective(validation_nll, penalty, scales, settings.scale_lr))
+        objective = Objective(
+            validation_nll, penalty, scales, settings.scale_lr, penalty_warmup=settings.kl_warmup
+        )
+        job.train(module, "fit", objective)
+
+    def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        return self.job.data("train").in_order(size)
+
+    def nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return mean_nll(self.job.info.kind, outputs, targets)
 
 
 def run_fit(job: Job) -> Record:
@@ -61,11 +70,11 @@ def run_fit(job: Job) -> Record:
         with torch.random.fork_rng(devices=[]):
             return job.network(parents[name])
 
-    setup, trainer = _setup(job, network), _Trainer(job)
+    setup, trainer = _setup(job, experiment, network), _Trainer(job)
     module = method.build(setup).to(job.device)
     method.fit(module, setup, trainer)
     with torch.no_grad():
-        columns: Record = _finite(method.report(module.eval()))
+        columns: Record = finite_columns(method.report(module.eval()))
     job.save({"module": module.state_dict()})
 
     columns["sparsity"] = results["pruned"]["sparsity"] if "pruned" in results else None
@@ -78,42 +87,16 @@ def run_fit(job: Job) -> Record:
     return columns
 
 
-def run_evaluate(job: Job) -> Record:
-    experiment, fit = job.stage.experiment, job.stage.parents["fit"]
-    method, settings = experiment.method.plugin, experiment.settings.evaluate
-    fitted = job.need(fit)["result"]
-    module = restore(method, _setup(job, lambda _: job.network()), job.load(fit)["module"])
-    predictor = _predictor(job, module.to(job.device), settings.samples)
-    if job.info.kind == "segmentation":
-        metrics = predictor.segment(job.data("test"), job.info.outputs, settings.average)
-        metrics["validation_nll"] = job.validation_nll(predictor, settings.average)
-    else:
-        metrics = _score_rows(job, predictor, taken={*fitted, *IDENTITY_COLUMNS, *FIT_COLUMNS})
-    return {"metrics": _finite(metrics), "fit": fitted}
+def fitted_predictor(job: Job, fit: Stage) -> Predictor:
+    """The draws that a finished fit is scored by."""
+    setup = _setup(job, fit.experiment, lambda _: job.network())
+    module = restore(fit.experiment.method.plugin, setup, job.load(fit)["module"])
+    samples = job.stage.experiment.settings.evaluate.samples
+    return _predictor(job, fit.experiment, module.to(job.device), samples)
 
 
-def _score_rows(job: Job, predictor: Predictor, taken: set[str]) -> dict[str, float]:
-    experiment, kind, targets = job.stage.experiment, job.info.kind, job.targets("test")
-    splits = [job.data(role) for role in job.stage.splits if role != "train"]
-    validation, test, *ood = outputs = predictor.outputs(splits)
-    if not all(output.isfinite().all() for output in outputs):
-        raise DivergenceError("the predictions are not finite")
-    metrics = score(
-        kind,
-        experiment.settings.evaluate,
-        validation=(validation, job.targets("validation")),
-        test=(test, targets),
-        ood=dict(zip((task.title for task in experiment.ood), ood, strict=True)),
-    )
-    for extra in job.hook.spinbench_metrics(predictions=Predictions(kind, test, targets)):
-        if clash := sorted({*taken, *metrics} & {*extra}):
-            raise ValueError(f"a metrics hook adds '{clash[0]}', which is already a column")
-        metrics.update(extra)
-    return metrics
-
-
-def _predictor(job: Job, module: nn.Module, count: int) -> Predictor:
-    method, settings = job.stage.experiment.method.plugin, job.stage.experiment.settings.fit
+def _predictor(job: Job, experiment: Experiment, module: nn.Module, count: int) -> Predictor:
+    method, settings = experiment.method.plugin, experiment.settings.fit
     if settings.batch_norm == "running" or not (
         method.reads is None or "batch_norm" in method.reads
     ):
@@ -144,13 +127,12 @@ def still_improving(epochs: Sequence[Epoch]) -> bool:
     return before - last > _STILL_IMPROVING * max(1.0, abs(last))
 
 
-def _setup(job: Job, network: Callable[[str], nn.Module]) -> FitSetup:
-    experiment = job.stage.experiment
+def _setup(job: Job, experiment: Experiment, network: Callable[[str], nn.Module]) -> FitSetup:
     prior = experiment.prior.plugin if experiment.prior else None
-    return FitSetup(experiment.settings.fit, prior, network)
+    return FitSetup(experiment.settings.fit, prior, network, job.info)
 
 
-def _finite(columns: Mapping[str, float | None]) -> Record:
+def finite_columns(columns: Mapping[str, float | None]) -> Record:
     numbers = {name: None if value is None else float(value) for name, value in columns.items()}
     for name, value in numbers.items():
         if value is not None and not math.isfinite(value):

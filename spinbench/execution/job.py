@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ class Job:
     def device(self) -> torch.device:
         return self.runtime.device
 
-    @property
+    @cached_property
     def info(self) -> DataInfo:
         return self.catalog.info(self.stage.splits["train"], self.stage.experiment.settings.inputs)
 
@@ -102,6 +103,8 @@ class Job:
             network.load_state_dict(self._standardization(), strict=False)
         else:
             network.load_state_dict(self.load(trained_in)["module"])
+        if (noise := experiment.task.plugin.noise_std()) is not None:
+            network.fix_noise(noise)
         return network.to(self.device)
 
     def batches(self, settings: TrainingSettings) -> TrainingBatches:
@@ -140,6 +143,8 @@ class Job:
 
     def _standardization(self) -> dict[str, Tensor]:
         given = self.stage.experiment.settings.inputs
+        if not self.stage.experiment.task.plugin.standardize:
+            return {}
         buffers = dict(self.catalog.standardization(self.stage.splits["train"]))
         for name, values in (("input_mean", given.mean), ("input_std", given.std)):
             if values:

@@ -11,7 +11,7 @@ from spinbench.errors import InputError, suggest
 from spinbench.execution.fitting import restore
 from spinbench.options import Place
 from spinbench.registry.registry import Registry
-from spinbench.report.rows import resolve_row
+from spinbench.report.rows import as_tuned, resolve_row
 from spinbench.store.folder import RunFolder
 from spinbench.store.tensors import read_tensors
 from spinbench.suite.settings import FitSettings
@@ -21,7 +21,7 @@ _SELECTORS = ("suite", "benchmark", "task", "model", "method", "prior", "label",
 
 
 def load_fit(run: RunFolder, wanted: Mapping[str, Any], registry: Registry) -> nn.Module:
-    row = _find_row(run, wanted)
+    row = as_tuned(run, _find_row(run, wanted))
     folder = run.stage(row["fit"])
     record = folder.intact_record()
     if record is None:
@@ -47,7 +47,7 @@ def load_fit(run: RunFolder, wanted: Mapping[str, Any], registry: Registry) -> n
     settings = FitSettings.model_validate(row["settings"]["fit"])
     precision = record["inputs"]["precision"]
     setup = FitSetup(
-        settings, plugin("prior"), lambda _: TaskNetwork(model.build(info), info, precision)
+        settings, plugin("prior"), lambda _: TaskNetwork(model.build(info), info, precision), info
     )
     return restore(plugin("method"), setup, read_tensors(folder.weights)[0]["module"])
 

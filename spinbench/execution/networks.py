@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch import Tensor
 
-from spinbench.bayes.layout import prunable_weights
+from spinbench.bayes.layout import assign, prunable_weights
 from spinbench.contracts.pruner import PruneStep
 from spinbench.execution.job import Job, Record
 from spinbench.training.loop import Objective
@@ -15,8 +15,12 @@ from spinbench.training.task_network import TaskNetwork, mean_nll
 
 def run_dense(job: Job) -> Record:
     experiment, network = job.stage.experiment, job.network()
-    if experiment.checkpoint:
-        experiment.checkpoint.load_into(network.model)
+    true_weights = experiment.task.plugin.true_weights()
+    if experiment.checkpoint or true_weights is not None:
+        if experiment.checkpoint:
+            experiment.checkpoint.load_into(network.model)
+        else:
+            assign(network, torch.tensor(true_weights))
         nll = job.validation_nll(job.predictor(network))
         if not math.isfinite(nll):
             raise ValueError("the checkpoint's predictions are not finite")
@@ -83,7 +87,11 @@ def _choose_masks(
         for inputs, targets in job.batches(experiment.settings.finetune).epoch(job.seed("scores")):
             yield mean_nll(job.info.kind, network(inputs), targets)
 
-    step = PruneStep(network.eval(), weights, kept, job.stage.inputs["sparsity"], losses)
+    reference = None
+    if followed := job.stage.parents.get("reference"):
+        job.need(followed)
+        reference = {name: m.to(job.device) for name, m in job.load(followed)["masks"].items()}
+    step = PruneStep(network.eval(), weights, kept, job.stage.inputs["sparsity"], losses, reference)
     masks = dict(experiment.pruner.plugin.masks(step))
     _check_masks(masks, step, f"the pruner '{experiment.pruner.name}'")
     return masks

@@ -1,17 +1,19 @@
 """Expanding experiments into a graph of stages, each keyed by all that its result depends on."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from spinbench.contracts.task import Task
 from spinbench.data.catalog import SplitRef, splits_of
 from spinbench.hashing import digest
 from spinbench.suite.experiment import Experiment
+from spinbench.suite.protocols import DEFAULTS
 
 # Raise a kind's number with any change to the core that alters what it computes. Other rounding, or
 # other random numbers from the same distribution, are no more than a change of device.
-_NUMERICS = {"dense": 1, "prune": 1, "search": 1, "fit": 1, "evaluate": 1}
+_NUMERICS = {"dense": 1, "prune": 1, "search": 1, "fit": 1, "tune": 1, "evaluate": 1}
 _TRAINED_UNDER = {"dense": "dense", "prune": "finetune", "fit": "fit"}
 
 
@@ -26,7 +28,10 @@ class Stage:
     splits: Mapping[str, SplitRef]
     parents: Mapping[str, "Stage"] = field(default_factory=dict)
     candidates: tuple["Stage", ...] = ()
-    """For a search, the pruning steps that it runs until one fails to recover."""
+    """For a search, the pruning steps that it runs until one fails to recover.
+
+    For tuning, the fits that it chooses among.
+    """
 
     @cached_property
     def key(self) -> str:
@@ -73,10 +78,18 @@ class Planner:
             "ood": [task.title for task in experiment.ood],
             "metrics": self._metrics,
         }
-        parents = {"fit": self._fit(experiment)}
+        parents = {"fit": self._tune(experiment) if experiment.candidates else self.fit(experiment)}
         return self._stage("evaluate", f"score {experiment.label}", experiment, settings, parents)
 
-    def _fit(self, experiment: Experiment) -> Stage:
+    def _tune(self, experiment: Experiment) -> Stage:
+        fits = sorted({*map(self.fit, experiment.candidates)}, key=lambda fit: fit.key)
+        settings = {
+            "candidates": [fit.key for fit in fits],
+            "evaluate": experiment.settings.evaluate.model_dump(include={"samples", "average"}),
+        }
+        return self._stage("tune", f"tune {experiment.label}", experiment, settings, {}, (*fits,))
+
+    def fit(self, experiment: Experiment) -> Stage:
         reads = experiment.method.plugin.reads
         settings = {
             "method": experiment.method.describe(),
@@ -87,12 +100,15 @@ class Planner:
             name: self._dense(experiment) if name == "dense" else self._pruned(experiment)
             for name in sorted(experiment.networks)
         }
-        return self._stage("fit", f"fit {experiment.label}", experiment, settings, parents)
+        title = f"fit {experiment.label}" + f" ({experiment.tuned})" * bool(experiment.tuned)
+        return self._stage("fit", title, experiment, settings, parents)
 
     def _dense(self, experiment: Experiment) -> Stage:
         settings: dict[str, Any]
         if experiment.checkpoint:
             settings = {"checkpoint": experiment.checkpoint.sha256}
+        elif (weights := experiment.task.plugin.true_weights()) is not None:
+            settings = {"true_weights": digest(weights.tolist())}
         else:
             settings = {"dense": experiment.settings.dense.model_dump(exclude={"checkpoint"})}
         return self._stage("dense", "dense network", experiment, settings, {})
@@ -110,8 +126,13 @@ class Planner:
                 "finetune": experiment.settings.finetune.model_dump(),
                 "early_stop": prune.early_stop,
             }
-            title = f"prune to {100 * level:g} %"
-            chain.append(self._stage("prune", title, experiment, settings, {"previous": chain[-1]}))
+            parents, title = {"previous": chain[-1]}, f"prune to {100 * level:g} %"
+            if (followed := experiment.followed_pruner) is not None:
+                other = replace(experiment, pruner=followed, followed_pruner=None, sparsity=level)
+                parents["reference"] = self._pruned(other)
+            if experiment.pruner.title != DEFAULTS["pruner"]:
+                title += f" ({experiment.pruner.title})"
+            chain.append(self._stage("prune", title, experiment, settings, parents))
         if target != "max":
             return chain[-1]
         search = {"tolerance": prune.tolerance, "last_step": chain[-1].key}
@@ -140,6 +161,7 @@ class Planner:
             "inputs": experiment.settings.inputs.model_dump(),
             "augment": experiment.settings.augment.model_dump(),
             "parents": {role: parent.key for role, parent in parents.items()},
+            **_task_facts(experiment.task.plugin),
             **settings,
         }
         title = f"{experiment.task.name}/{experiment.model.name} seed {experiment.seed}: {title}"
@@ -149,3 +171,9 @@ class Planner:
     def _fingerprint(self, ref: SplitRef) -> str:
         known = self._splits.get(ref.id)
         return known["fingerprint"] if known else f"unread {ref.id}"
+
+
+def _task_facts(task: Task) -> dict[str, Any]:
+    """What a task changes other than through its data. Most change nothing."""
+    facts = {"unstandardized": not task.standardize, "noise_std": task.noise_std()}
+    return {name: value for name, value in facts.items() if value}

@@ -1,14 +1,19 @@
 """The checks that need the data, made before anything is trained."""
 
+import copy
 import logging
 
+import torch
 from torch import nn
 
+from spinbench.bayes.layout import assign
+from spinbench.contracts.method import FitSetup
 from spinbench.contracts.task import DataInfo
 from spinbench.errors import InputError
 from spinbench.options import Place
 from spinbench.suite.experiment import Experiment
 from spinbench.suite.settings import Settings
+from spinbench.training.task_network import TaskNetwork
 
 _log = logging.getLogger("spinbench")
 
@@ -35,21 +40,43 @@ def check_settings(settings: Settings, info: DataInfo, place: Place) -> None:
             place.fail(f"inputs.{key} needs a value for each channel: {info.input_shape[0]}.")
 
 
-def check_model(experiment: Experiment, info: DataInfo, place: Place, trains_dense: bool) -> None:
+def check_model(
+    experiment: Experiment, info: DataInfo, place: Place, trains_dense: bool
+) -> nn.Module | None:
     """Build the model, and fetch or read the weights that its dense network starts from."""
+    true_weights = experiment.task.plugin.true_weights()
     try:
         model = experiment.model.plugin.build(info)
-        if trains_dense and not experiment.checkpoint:
+        if true_weights is not None:
+            assign(model, torch.tensor(true_weights))
+        elif trains_dense and not experiment.checkpoint:
             experiment.model.plugin.initialize(model, info)
     except InputError as error:
         place.fail(str(error))
     except Exception:
         # Not bad input: its stages will fail the same way, with a log, and others still run.
         _log.debug("The model '%s' could not be built.", experiment.model.name, exc_info=True)
-        return
-    if any(isinstance(layer, nn.BatchNorm1d) for layer in model.modules()):
-        for table in ("dense", "finetune", "fit"):
-            if getattr(experiment.settings, table).batch_size == 1:
-                place.fail(f"{table}.batch_size is 1, and the model's BatchNorm needs 2. Raise it.")
+        return None
     if experiment.checkpoint and info.kind != "regression":
         experiment.checkpoint.load_into(model)
+    return model
+
+
+def check_method(experiment: Experiment, model: nn.Module, info: DataInfo, place: Place) -> None:
+    """Let an entry's method refuse the network or the prior."""
+    settings, prior = experiment.settings, experiment.prior
+    if any(isinstance(layer, nn.BatchNorm1d) for layer in model.modules()):
+        for table in ("dense", "finetune", "fit"):
+            if getattr(settings, table).batch_size == 1:
+                place.fail(f"{table}.batch_size is 1, and the model's BatchNorm needs 2. Raise it.")
+
+    def network(_: str) -> nn.Module:
+        return TaskNetwork(copy.deepcopy(model), info, settings.precision)
+
+    try:
+        setup = FitSetup(settings.fit, prior.plugin if prior else None, network, info)
+        experiment.method.plugin.check(setup)
+    except InputError as error:
+        place.fail(f"'{experiment.label}': {error}")
+    except Exception:
+        _log.debug("'%s' could not be checked.", experiment.label, exc_info=True)

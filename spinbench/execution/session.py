@@ -11,13 +11,13 @@ import torch
 from spinbench.contracts.hooks import StageEvent
 from spinbench.data.catalog import Catalog, splits_of
 from spinbench.data.location import data_root
-from spinbench.errors import InputError
+from spinbench.errors import InputError, StageError
 from spinbench.execution.allocator import keeping_freed_memory
 from spinbench.execution.cost import cpu_warning
 from spinbench.execution.device import Runtime
-from spinbench.execution.executor import Executor, StageError
+from spinbench.execution.executor import Executor
 from spinbench.execution.plan import Planner, Stage, with_ancestors
-from spinbench.execution.preflight import check_model, check_settings
+from spinbench.execution.preflight import check_method, check_model, check_settings
 from spinbench.options import Place
 from spinbench.report.rows import Row, resolve_row
 from spinbench.store.folder import RunFolder
@@ -48,9 +48,11 @@ class Session:
     def prepare(self) -> list[dict[str, Any]]:
         """Read and check the data of the selection, and record it. Returns a summary per split."""
         summaries: dict[str, dict[str, Any]] = {}
-        benchmarks: dict[str, list[Experiment]] = {}
+        benchmarks: dict[tuple[str, str], list[Experiment]] = {}
         for experiment in self.suite.selected:
-            benchmarks.setdefault(experiment.benchmark, []).append(experiment)
+            benchmarks.setdefault((experiment.benchmark, experiment.task.title), []).append(
+                experiment
+            )
         for experiments in benchmarks.values():
             for ref in splits_of(experiments[0], self._limit).values():
                 if ref.id not in summaries:
@@ -87,16 +89,28 @@ class Session:
         place = Place(str(self.suite.path), first.benchmark)
         info = self._catalog.info(splits_of(first, self._limit)["train"], first.settings.inputs)
         needed = with_ancestors(map(self._planner.evaluation, experiments), skip=self.is_stored)
-        if needed:
-            check_model(first, info, place, any(stage.kind == "dense" for stage in needed))
-        for experiment in experiments:
-            check_settings(experiment.settings, info, place)
+        trains_dense = any(stage.kind == "dense" for stage in needed)
+        entries = {
+            (candidate.label, candidate.tuned): candidate
+            for experiment in experiments
+            for candidate in experiment.candidates or [experiment]
+        }
+        for entry in entries.values():
+            check_settings(entry.settings, info, place)
+        if needed and (model := check_model(first, info, place, trains_dense)) is not None:
+            for entry in entries.values():
+                check_method(entry, model, info, place)
 
     def _entry(self, experiment: Experiment) -> dict[str, Any]:
         evaluation = self._planner.evaluation(experiment)
         splits = [self._splits.get(ref.id, {}) for ref in evaluation.splits.values()]
         prior = experiment.prior
+        candidates = {
+            self._planner.fit(each).name: {"tuned": each.tuned, "settings": each.describe()}
+            for each in experiment.candidates
+        }
         return {
+            **({"candidates": candidates} if candidates else {}),
             **experiment.identity(),
             "partial": any(split.get("partial") for split in splits),
             "data_dependent": bool(prior.plugin.needs) if prior else None,

@@ -21,8 +21,8 @@ from spinbench.registry.sources import KINDS, EntryPoints, LocalFile, Offer, off
 PluginT = TypeVar("PluginT", bound=Plugin, covariant=True)
 _log = logging.getLogger("spinbench")
 
-ENTRY_KEYS = ("label", "pruner", "sparsity", "method", "fit", "grid")
-_RESERVED_OPTIONS = {"name", "version", "tune", *ENTRY_KEYS}
+ENTRY_KEYS = ("label", "pruner", "sparsity", "method", "fit", "grid", "tune")
+_RESERVED_OPTIONS = {"name", "version", *ENTRY_KEYS}
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ IDENTITY_COLUMNS = (
 )
 FIT_COLUMNS = (
     *("kl", "elbo", "still_improving", "active_share"),
-    *("seconds", "data_dependent", "benchmark"),
+    *("seconds", "data_dependent", "benchmark", "candidates", "tuned"),
 )
 
 
@@ -24,6 +24,7 @@ def read_rows(run: RunFolder) -> list[Row]:
 def resolve_row(run: RunFolder, entry: Mapping[str, Any]) -> Row:
     """An entry of `run.json`, with whatever the store holds for it now."""
     row = {key: entry[key] for key in (*IDENTITY_COLUMNS, *FIT_COLUMNS) if key in entry}
+    row["candidates"] = len(entry.get("candidates", ())) or 1
     stage = run.stage(entry["evaluate"])
     record = stage.record()
     if record is None:
@@ -31,6 +32,8 @@ def resolve_row(run: RunFolder, entry: Mapping[str, Any]) -> Row:
         row["sparsity"] = None if entry["sparsity"] == "max" else entry["sparsity"]
         return row
     result, seconds = record["result"], round(sum(record["seconds"].values()), 3)
+    if "chosen" in result:
+        row["tuned"] = entry["candidates"][result["chosen"]]["tuned"]
     return {
         **result["metrics"],
         **result["fit"],
@@ -39,6 +42,15 @@ def resolve_row(run: RunFolder, entry: Mapping[str, Any]) -> Row:
         "status": "ok",
         "seconds": seconds,
     }
+
+
+def as_tuned(run: RunFolder, entry: Mapping[str, Any]) -> Mapping[str, Any]:
+    """An entry with the `fit` and `settings` of the candidate that was chosen, if one was."""
+    record = run.stage(entry["fit"]).record() if "candidates" in entry else None
+    if record is None:
+        return entry
+    chosen = record["result"]["chosen"]
+    return {**entry, "fit": chosen, "settings": entry["candidates"][chosen]["settings"]}
 
 
 def with_all_columns(rows: Sequence[Row]) -> list[Row]:

@@ -10,7 +10,7 @@ from spinbench.report.statistics import mean_and_margin
 
 _HEADLINE = (
     *("accuracy", "rmse", "pixel_accuracy", "miou"),
-    *("nll", "ece", "crps", "coverage95", "auroc_entropy"),
+    *("nll", "ece", "crps", "coverage95", "auroc_entropy", "r_hat", "ess"),
 )
 _MARKS = {
     "*": ("data_dependent", "the prior has seen the training data"),
@@ -48,6 +48,9 @@ def _summary(rows: Sequence[Row], metrics: Sequence[str]) -> Summary:
         marks = "".join(mark for mark, (key, _) in _MARKS.items() if _any(seeds, key))
         count = str(len(done)) if len(done) == len(seeds) else f"{len(done)}/{len(seeds)}"
         body.append([f"{label} {marks}".rstrip(), count, *(_cell(done, name) for name in columns)])
+        if (tried := seeds[0].get("candidates", 1)) > 1:
+            chosen = "; ".join(dict.fromkeys(row["tuned"] for row in done)) or "none"
+            notes.append(f"{label}: the best of {tried} by validation NLL. Chosen: {chosen}.")
         for alike in _grouped(seeds, lambda row: row["status"]):
             if alike[0]["status"] != "ok":
                 numbers = ", ".join(str(row["seed"]) for row in alike)

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from spinbench.contracts.model import Model
+from spinbench.contracts.pruner import Pruner
 from spinbench.contracts.task import Task
 from spinbench.options import Place
-from spinbench.registry.registry import Choice, Registry
+from spinbench.registry.registry import Choice, Registry, spell_options
 from spinbench.suite.checkpoint import Checkpoint
 from spinbench.suite.entries import Entry, Sparsity, read_entries
 from spinbench.suite.experiment import Experiment
@@ -61,7 +63,7 @@ class Benchmark:
         """Seed by seed, so that a run that is cut short has compared everything on some seeds."""
         templates: dict[str, Experiment] = {}
         for method, prior in self._pairs():
-            template = self._template(method, prior)
+            template = self._tuned_template(method, prior)
             if template.label in templates:
                 (prior or method).place.fail(
                     f"'{template.label}' is listed twice. Remove one, or give each its own label"
@@ -71,7 +73,7 @@ class Benchmark:
         if not templates:
             self._place.fail('there is nothing to run. Add priors = ["gaussian"], or baselines.')
         seeds, _ = last_value(self._layers, "seeds")
-        return [replace(t, seed=seed) for seed in seeds for t in templates.values()]
+        return [t.for_seed(seed) for seed in seeds for t in templates.values()]
 
     def _pairs(self) -> Iterator[tuple[Entry, Entry | None]]:
         for baseline in self._entries("baselines", "method"):
@@ -90,10 +92,18 @@ class Benchmark:
                     method.place.fail(f"'{method.choice.name}' takes no prior. Use baselines.")
                 yield method, prior
 
+    def _tuned_template(self, method: Entry, prior: Entry | None) -> Experiment:
+        if not (method.candidates or (prior and prior.candidates)):
+            return self._template(method, prior)
+        pairs = product(method.candidates or [method], (prior and prior.candidates) or [prior])
+        candidates = tuple(self._template(*pair) for pair in pairs)
+        return replace(candidates[0], candidates=candidates)
+
     def _template(self, method: Entry, prior: Entry | None) -> Experiment:
         entries = [method, prior] if prior else [method]
         layers = [
             *self._recipes,
+            *self._dense_as_fit(method),
             self._recipe(method.choice),
             *self._written,
             *(entry.layer for entry in entries),
@@ -127,7 +137,27 @@ class Benchmark:
             sparsity=sparsity,
             settings=settings,
             checkpoint=self._checkpoint,
+            followed_pruner=self._followed(pruner),
+            tuned=" ".join(
+                spell_options({k: v for e in entries for k, v in e.tuned_point.items()})
+            ),
         )
+
+    def _dense_as_fit(self, method: Entry) -> list[Layer]:
+        if not method.choice.plugin.trains_like_dense:
+            return []
+        dense = dict(_settings(self._layers).dense)
+        del dense["checkpoint"]
+        return [Layer({"fit": dense}, method.place)]
+
+    def _followed(self, pruner: Choice[Pruner]) -> Choice[Pruner] | None:
+        if pruner.plugin.follows is None:
+            return None
+        place = Place(f"the pruner '{pruner.name}'", "follows")
+        followed = self._registry.choose("pruner", pruner.plugin.follows, {}, place)
+        if followed.plugin.follows is not None:
+            place.fail(f"'{followed.name}' itself follows another. Follow that one.")
+        return followed
 
     def _entries(self, key: str, kind: str) -> list[Entry]:
         values, place = last_value(self._layers, key)

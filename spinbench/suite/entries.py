@@ -1,7 +1,8 @@
 """The entries of `priors`, `methods` and `baselines`: their grids and their labels."""
 
+import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, Literal
 
@@ -11,6 +12,10 @@ from spinbench.registry.registry import ENTRY_KEYS, Choice, Registry, spell_opti
 from spinbench.suite.layers import Layer, check_layer, plugin_table, split_name, with_dotted
 
 Sparsity = float | Literal["max"]
+
+MOST_FITS = 50_000
+"""Each comes with a stage that scores it, so a suite stays near 100,000 stages."""
+_NOT_TUNABLE = ("name", "label", "method", "grid", "tune")
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,9 @@ class Entry:
     method: Any
     given_label: str | None
     grid_point: Mapping[str, Any]
+    tuned_point: Mapping[str, Any]
+    candidates: tuple["Entry", ...] = ()
+    """With `tune`, an Entry for each combination of its values."""
 
     @property
     def place(self) -> Place:
@@ -42,6 +50,13 @@ class Entry:
         elif "sparsity" not in details:
             sparsity = None
         suffix = "" if sparsity is None else f"@{sparsity}"
+        if self.given_label is None:
+            details |= self.tuned_point
+            resolved = {**resolved, **dict.fromkeys(self.tuned_point, "tuned")}
+            suffix = "@tuned" if "sparsity" in self.tuned_point else suffix
+            # What the first candidate happens to set beneath a tuned table says nothing.
+            beneath = tuple(f"{key}." for key in self.tuned_point)
+            details = {key: value for key, value in details.items() if not key.startswith(beneath)}
         shown = {
             key.removesuffix(".name").removeprefix("fit."): resolved.get(key, value)
             for key, value in details.items()
@@ -53,19 +68,51 @@ class Entry:
 def read_entries(kind: str, value: Any, place: Place, registry: Registry) -> list[Entry]:
     """One written entry, as an Entry for each point of its grid."""
     table = plugin_table(value, place)
-    axes = _grid_axes(table.pop("grid", {}), place / "grid")
+    grid, tune = (_axes(table.pop(key, {}), place / key) for key in ("grid", "tune"))
+    for key in tune:
+        if key.partition(".")[0] in _NOT_TUNABLE:
+            (place / "tune" / key).fail(
+                "cannot be tuned. Tune options, sparsity, pruner or fit keys."
+            )
+        if key in grid:
+            (place / "tune" / key).fail("is in the grid too. Remove one of them.")
+    refuse_too_many(math.prod(map(len, (*grid.values(), *tune.values()))), place)
     entries = []
-    for values in product(*axes.values()):
-        point = dict(zip(axes, values, strict=True))
-        filled = table
-        for key, chosen in point.items():
-            filled = with_dotted(filled, key, chosen, place / "grid")
-        entries.append(_read_entry(kind, filled, point, place, registry))
+    for point, filled in _points(table, grid, place / "grid"):
+        candidates = tuple(
+            _read_entry(kind, complete, point, tuned, place, registry)
+            for tuned, complete in _points(filled, tune, place / "tune")
+        )
+        entries.append(replace(candidates[0], candidates=candidates if tune else ()))
     return entries
 
 
+def refuse_too_many(fits: int, place: Place) -> None:
+    if fits > MOST_FITS:
+        place.fail(
+            f"expands to {fits:,} fits or more, and the limit is {MOST_FITS:,}. "
+            "Shorten its grids or seeds, or split the suite."
+        )
+
+
+def _points(
+    table: Mapping[str, Any], axes: Mapping[str, list[Any]], place: Place
+) -> Iterator[tuple[dict[str, Any], Mapping[str, Any]]]:
+    """Each combination of values, and the table with those values set."""
+    for values in product(*axes.values()):
+        point, filled = dict(zip(axes, values, strict=True)), table
+        for key, chosen in point.items():
+            filled = with_dotted(filled, key, chosen, place)
+        yield point, filled
+
+
 def _read_entry(
-    kind: str, table: Mapping[str, Any], point: Mapping[str, Any], place: Place, registry: Registry
+    kind: str,
+    table: Mapping[str, Any],
+    grid_point: Mapping[str, Any],
+    tuned_point: Mapping[str, Any],
+    place: Place,
+    registry: Registry,
 ) -> Entry:
     name, rest = split_name(table, place)
     options = {key: value for key, value in rest.items() if key not in ENTRY_KEYS}
@@ -84,7 +131,8 @@ def _read_entry(
         sparsity=_read_sparsity(rest.get("sparsity"), place / "sparsity"),
         method=rest.get("method"),
         given_label=label,
-        grid_point=point,
+        grid_point=grid_point,
+        tuned_point=tuned_point,
     )
 
 
@@ -106,7 +154,7 @@ def _read_sparsity(value: Any, place: Place) -> Sparsity | None:
     return abs(float(value))
 
 
-def _grid_axes(grid: Any, place: Place) -> dict[str, list[Any]]:
+def _axes(grid: Any, place: Place) -> dict[str, list[Any]]:
     if not isinstance(grid, Mapping):
         place.fail(f"must be a table of lists, such as {{ sparsity = [0.3] }}, not {show(grid)}.")
     axes = dict(_leaves(grid))

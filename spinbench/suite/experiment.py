@@ -1,6 +1,6 @@
 """One row of the results, with every setting resolved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from spinbench.contracts.method import Method
@@ -32,9 +32,20 @@ class Experiment:
     sparsity: Sparsity | None
     settings: Settings
     checkpoint: Checkpoint | None
+    followed_pruner: Choice[Pruner] | None = None
+    candidates: tuple["Experiment", ...] = ()
+    """What `tune` chooses among. The other fields are then those of the first."""
+    tuned: str = ""
+    """For a candidate, its values of the tuned keys."""
+
+    def for_seed(self, seed: int) -> "Experiment":
+        task = Choice(self.task.name, self.task.plugin.for_seed(seed))
+        candidates = tuple(candidate.for_seed(seed) for candidate in self.candidates)
+        return replace(self, seed=seed, task=task, candidates=candidates)
 
     def identity(self) -> dict[str, Any]:
         """What a result is known by. `sparsity` is the one asked for, so it may be "max"."""
+        varies = any(candidate.sparsity != self.sparsity for candidate in self.candidates)
         return {
             "suite": self.suite,
             "benchmark": self.benchmark,
@@ -44,7 +55,7 @@ class Experiment:
             "method": self.method.name,
             "prior": self.prior.name if self.prior else None,
             "label": self.label,
-            "sparsity": self.sparsity,
+            "sparsity": None if varies else self.sparsity,
             "seed": self.seed,
         }
 

@@ -1,4 +1,8 @@
-"""The tables of a suite. A default here holds unless a protocol or a recipe says otherwise."""
+"""The tables of a suite. A default here holds unless a protocol or a recipe says otherwise.
+
+A key that was added after the first release is left out of dumps at its default, so that the stages
+stored without it keep their keys.
+"""
 
 from itertools import pairwise
 from typing import Annotated, Literal
@@ -37,6 +41,7 @@ class TrainingSettings(Options):
     cutmix: NonNegativeFloat = 0.0
     mix_probability: Chance = 0.5
     erase: Chance = 0.0
+    passes: PositiveInt = Field(1, exclude_if=lambda passes: passes == 1)
 
 
 class DenseSettings(TrainingSettings):
@@ -52,6 +57,7 @@ class FitSettings(TrainingSettings):
     scale_lr: PositiveFloat | None = None
     kl: Literal["sum", "tensor-mean"] = "sum"
     kl_weight: NonNegativeFloat = 1.0
+    kl_warmup: Share = Field(0.0, exclude_if=lambda share: share == 0)
     start: Literal["dense", "random"] = "dense"
     init_std: PositiveFloat = 0.01
     batch_norm: Literal["running", "per-draw"] = "running"

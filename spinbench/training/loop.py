@@ -35,11 +35,13 @@ class Objective:
     after_step: Callable[[], None] | None = None
     stop_at: float = -math.inf
     """Training ends with the first epoch whose validation NLL is at most this."""
+    penalty_warmup: float = 0.0
+    """The share of the steps over which the penalty's weight rises from 0 to 1."""
 
 
 @dataclass
 class History:
-    """Each epoch's `nll`, `kl` (the penalty as it enters the loss), `validation_nll`, `seconds`."""
+    """Each epoch's `nll`, `kl` (the penalty, at its full weight), `validation_nll`, `seconds`."""
 
     epochs: list[Epoch] = field(default_factory=list)
     kept: int = 0
@@ -98,16 +100,21 @@ class Loop:
         batches = self.batches.epoch(derive_seed(*self.stream, "batches", number))
         sizes, kind = self.batches.sizes, self.batches.info.kind
         step = Step(module, kind, objective.penalty, sizes[0] if self.compiled else None)
-        losses = []
+        rising = objective.penalty_warmup * len(sizes) * self.batches.settings.epochs
+        device, first = self.batches.data.device, number * len(sizes)
+        # One table, as many small tensors that outlive their steps would fragment the heap.
+        losses = torch.empty(len(sizes), 2, device=device)
         module.train()
         with drawing_ahead():
-            for position, (inputs, targets) in enumerate(batches, number * len(sizes)):
-                losses.append(step(inputs, targets))
+            for position, (inputs, targets) in enumerate(batches, first):
+                # A tensor, as a compiled step would be compiled again for each new number.
+                ramp = torch.full((), min(1, position / rising), device=device) if rising else None
+                losses[position - first] = step(inputs, targets, ramp)
                 optimizer.step(position)
                 if objective.after_step:
                     objective.after_step()
         # The epoch's only read from the device.
-        table = torch.stack(losses).cpu().double()
+        table = losses.cpu().double()
         rows = torch.tensor(sizes).double()
         mean_loss, mean_penalty = (rows @ table / rows.sum()).tolist()
         return mean_loss, mean_penalty, table[0].sum().item()

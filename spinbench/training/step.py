@@ -31,8 +31,12 @@ class Step:
         self._compiled_rows = compiled_rows
         self._bayesian = [part for part in module.modules() if isinstance(part, BayesianNetwork)]
 
-    def __call__(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        arguments = (self._module, self._kind, self._penalty, inputs, targets)
+    def __call__(self, inputs: Tensor, targets: Tensor, ramp: Tensor | None = None) -> Tensor:
+        """`ramp` scales the penalty in the gradients, and not in what is returned.
+
+        Copy the result before the next step, as a CUDA graph writes over it.
+        """
+        arguments = (self._module, self._kind, self._penalty, inputs, targets, ramp)
         if len(inputs) != self._compiled_rows:
             with sharing_stds(self._bayesian):
                 loss, parts = _losses(*arguments)
@@ -44,8 +48,7 @@ class Step:
         ):
             loss, parts = _compiled(inputs.device.type)(*arguments)
         loss.backward()
-        # A CUDA graph writes its next outputs over these.
-        return parts.clone()
+        return parts
 
 
 def check_compiler(device: torch.device) -> None:
@@ -59,11 +62,17 @@ def check_compiler(device: torch.device) -> None:
 
 
 def _losses(
-    module: nn.Module, kind: str, penalty: Penalty, inputs: Tensor, targets: Tensor
+    module: nn.Module,
+    kind: str,
+    penalty: Penalty,
+    inputs: Tensor,
+    targets: Tensor,
+    ramp: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     nll = mean_nll(kind, module(inputs), targets)
     extra = penalty() if penalty else nll.new_zeros(())
-    return nll + extra, torch.stack([nll.detach(), extra.detach()])
+    loss = nll + (extra if ramp is None else extra * ramp)
+    return loss, torch.stack([nll.detach(), extra.detach()])
 
 
 @cache

@@ -44,6 +44,9 @@ class TaskNetwork(nn.Module):
         mean = outputs.reshape(len(inputs)) * self.target_std + self.target_mean
         return torch.stack([mean, (self.log_noise.exp() * self.target_std).expand_as(mean)], dim=1)
 
+    def fix_noise(self, std: float) -> None:
+        self.log_noise.requires_grad_(False).copy_((std / self.target_std).log())
+
     def _standardized(self, inputs: Tensor) -> Tensor:
         shape, dtype = self.info.input_shape, self.input_mean.dtype
         if inputs.dim() != 1 + len(shape):

@@ -130,3 +130,19 @@ def test_the_regression_loss_is_the_gaussian_nll():
 def test_a_falling_loss_is_flagged_and_a_flat_one_is_not():
     assert still_improving([{"nll": 0.2, "kl": 5 - 0.1 * epoch} for epoch in range(20)])
     assert not still_improving([{"nll": 0.2, "kl": 1 + 0.3**epoch} for epoch in range(20)])
+
+
+def test_a_penalty_warms_up_in_the_gradients_and_is_recorded_whole():
+    layer, moves = nn.Linear(3, 2), []
+    layer.extra = nn.Parameter(torch.zeros(()))
+    plain_sgd = {"lr": 1e-3, "final_lr": 1e-3, "momentum": 0, "weight_decay": 0, "keep": "last"}
+    objective = Objective(
+        lambda: 0.0,
+        penalty=lambda: 5 - layer.extra,
+        after_step=lambda: moves.append(1000 * layer.extra.item()),
+        penalty_warmup=0.5,
+    )
+    settings = TrainingSettings(epochs=2, batch_size=500, passes=2, **plain_sgd)
+    history = make_loop(settings).train(layer, objective)
+    assert np.diff([0, *moves]) == pytest.approx([0, 0.25, 0.5, 0.75, 1, 1, 1, 1], abs=1e-4)
+    assert history.epochs[0]["kl"] == pytest.approx(5, abs=0.01)

@@ -1,3 +1,5 @@
+from typing import Literal
+
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor
@@ -9,7 +11,8 @@ from spinbench_plugins.priors.gaussian import normal_log_prob
 class Spin(Prior):
     """N(w, sigma²) on a weight that pruning kept, N(0, pruned_std²) on one that it removed.
 
-    Biases get N(0, 1). The pruned weights are the network's zeros.
+    Biases get N(0, 1). The pruned weights are the network's zeros. A `pruned_std` of "fan-in"
+    is 1 / √(the inputs of one unit of the layer).
     "Empirical Priors for Bayesian Neural Networks via Weight Pruning", OpenReview ZB1UGu55EM.
     """
 
@@ -17,11 +20,16 @@ class Spin(Prior):
     needs = "pruned"
 
     sigma: PositiveFloat = 0.001
-    pruned_std: PositiveFloat = 1.0
+    pruned_std: PositiveFloat | Literal["fan-in"] = 1.0
 
     def setup(self, weights: Weights) -> State:
         std = torch.full_like(weights.values, self.sigma)
-        std = std.masked_fill(weights.values == 0, self.pruned_std)
+        sizes = [shape.numel() for shape in weights.shapes]
+        for part, values, shape in zip(
+            std.split(sizes), weights.values.split(sizes), weights.shapes, strict=True
+        ):
+            wide = shape[1:].numel() ** -0.5 if self.pruned_std == "fan-in" else self.pruned_std
+            part.masked_fill_(values == 0, wide)
         return {
             "mean": weights.values.masked_fill(weights.is_bias, 0.0),
             "std": std.masked_fill(weights.is_bias, 1.0),

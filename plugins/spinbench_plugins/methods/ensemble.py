@@ -1,0 +1,39 @@
+from collections.abc import Callable, Iterator
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from spinbench import FitSettings, FitSetup, Method, Trainer
+
+_ABOUT_A_POSTERIOR = {"scale_lr", "kl", "kl_weight", "kl_warmup", "start", "init_std", "batch_norm"}
+PLAIN_TRAINING_KEYS = frozenset(FitSettings.model_fields) - _ABOUT_A_POSTERIOR
+
+
+class Ensemble(Method):
+    """Networks trained as the dense one is, each from its own start and in its own batch order.
+
+    Lakshminarayanan, Pritzel and Blundell, 2017.
+    """
+
+    version = "1"
+    takes_prior = False
+    trains_like_dense = True
+    reads = PLAIN_TRAINING_KEYS
+
+    members: PositiveInt = 5
+
+    def build(self, setup: FitSetup) -> nn.Module:
+        return _Members(setup.network("fresh") for _ in range(self.members))
+
+    def fit(self, module: nn.Module, setup: FitSetup, trainer: Trainer) -> None:
+        for member in module.children():
+            trainer.train(member)
+
+    def draws(self, module: nn.Module, count: int) -> Iterator[Callable[[Tensor], Tensor]]:
+        yield from list(module)[:count] if isinstance(module, _Members) else [module]
+
+
+class _Members(nn.ModuleList):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.stack([member(inputs) for member in self])

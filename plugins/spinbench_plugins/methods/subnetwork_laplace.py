@@ -1,0 +1,135 @@
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping
+from importlib.util import find_spec
+from typing import Any, Literal, cast
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
+
+from spinbench import DataInfo, FitSettings, FitSetup, InputError, Method, Trainer
+from spinbench_plugins.methods.linearized import Linearized
+
+_BYTES = 4
+# How often laplace-torch holds a batch's Jacobian, and the curvature, at the same time.
+_JACOBIAN_COPIES, _CURVATURE_COPIES = 4, 6
+_LARGEST_BATCH = 128
+
+
+class SubnetworkLaplace(Method):
+    """A linearised Laplace approximation over `size` of the dense network's parameters.
+
+    They are those of largest variance under a diagonal approximation, or of largest magnitude.
+    Daxberger et al., 2021, through laplace-torch.
+    """
+
+    version = "1"
+    takes_prior = False
+    reads = ()
+
+    size: PositiveInt = 1000
+    selection: Literal["variance", "magnitude"] = "variance"
+    prior_precision: PositiveFloat | Literal["evidence"] = "evidence"
+    memory_gb: PositiveFloat = 2.0
+
+    def needs(self, settings: FitSettings) -> Collection[str]:
+        return ("dense",)
+
+    def check(self, setup: FitSetup) -> None:
+        if find_spec("laplace") is None:
+            raise InputError("it needs the extra 'laplace'. Run: pip install 'laplace-torch>=0.3'")
+        data = cast(DataInfo, setup.data)
+        if data.kind == "segmentation":
+            raise InputError("it needs a Jacobian for every output, so not for pixels. Remove it.")
+        self._batch_size(setup.network("dense"), data)
+
+    def build(self, setup: FitSetup) -> nn.Module:
+        return Linearized(setup.network("dense").eval(), self.size)
+
+    def fit(self, module: nn.Module, setup: FitSetup, trainer: Trainer) -> None:
+        # laplace-torch warns about how to call its own predictive, which is not used.
+        with warnings.catch_warnings(action="ignore"):
+            self._fit(cast(Linearized, module), cast(DataInfo, setup.data), trainer)
+
+    def _fit(self, linearized: Linearized, data: DataInfo, trainer: Trainer) -> None:
+        from laplace import DiagLaplace, FullSubnetLaplace
+        from laplace.curvature import GGNInterface
+
+        network, regression = linearized.network.requires_grad_(False), data.kind == "regression"
+        eligible = [parameter.requires_grad_() for parameter in linearized.eligible().values()]
+        loader = _Loader(trainer, self._batch_size(network, data), regression)
+        noise = network(next(iter(loader))[0])[0, 1].item() if regression else 1.0
+        model = _Means(network) if regression else network
+        options = {"likelihood": data.kind, "sigma_noise": noise, "backend": GGNInterface}
+
+        if self.selection == "magnitude":
+            scores = parameters_to_vector(eligible).detach().abs()
+        else:
+            diagonal = DiagLaplace(model, **options)
+            diagonal.fit(loader)
+            scores = -diagonal.H
+        chosen = scores.argsort(descending=True, stable=True)[: len(linearized.chosen)]
+        laplace = FullSubnetLaplace(model, subnetwork_indices=chosen.cpu(), **options)
+        laplace.fit(loader)
+        if self.prior_precision == "evidence":
+            laplace.optimize_prior_precision("glm", "marglik", prior_structure="scalar")
+        else:
+            laplace.prior_precision = self.prior_precision
+        linearized.hold(chosen, laplace.H.detach() / noise**2, float(laplace.prior_precision))
+
+    def draws(self, module: nn.Module, count: int) -> Iterator[Callable[[Tensor], Tensor]]:
+        for _ in range(count):
+            yield cast(Linearized, module).draw()
+
+    def report(self, module: nn.Module) -> Mapping[str, float | None]:
+        return {"prior_precision": cast(Linearized, module).prior_precision.item()}
+
+    def _batch_size(self, network: nn.Module, data: DataInfo) -> int:
+        """The rows whose Jacobians fit in `memory_gb` beside the curvature."""
+        parameters = sum(parameter.numel() for parameter in network.parameters())
+        fixed = _CURVATURE_COPIES * min(self.size, parameters) ** 2 * _BYTES
+        per_output = _JACOBIAN_COPIES * parameters + _activations(network, data)
+        per_row = data.outputs * per_output * _BYTES
+        rows = int((self.memory_gb * 1e9 - fixed) // per_row)
+        if rows < 1:
+            raise InputError(
+                f"it needs {fixed / 1e9:.2g} GB for the curvature and {per_row / 1e9:.2g} GB for "
+                f"one row's Jacobian. Raise its memory_gb from {self.memory_gb:g}, lower its size, "
+                "or choose a smaller model."
+            )
+        return min(rows, _LARGEST_BATCH)
+
+
+def _activations(network: nn.Module, data: DataInfo) -> int:
+    """The values that one row leaves for the backward pass."""
+    sizes: list[int] = []
+
+    def note(tensor: Tensor) -> None:
+        sizes.append(tensor.numel())
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda _: torch.empty(0)):
+        network.eval()(next(network.parameters()).new_zeros(1, *data.input_shape))
+    return sum(sizes)
+
+
+class _Loader:
+    """As much of a DataLoader as laplace-torch uses."""
+
+    def __init__(self, trainer: Trainer, batch_size: int, regression: bool) -> None:
+        self._trainer, self._regression = trainer, regression
+        self.batch_size, self.dataset = batch_size, range(trainer.observations)
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        for inputs, targets in self._trainer.batches(self.batch_size):
+            floats = inputs / 255 if inputs.dtype == torch.uint8 else inputs
+            yield floats, targets[:, None] if self._regression else targets
+
+
+class _Means(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, inputs: Tensor) -> Any:
+        return self.network(inputs)[:, :1]

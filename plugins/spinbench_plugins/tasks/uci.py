@@ -1,0 +1,91 @@
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from spinbench import DataSource, InputError, Split, Task
+
+FULL_BATCH = 1_000_000
+FIFTY_TANH_UNITS = {"mlp": {"hidden": [50], "activation": "tanh", "batch_norm": False}}
+
+
+class Uci(Task):
+    """A UCI regression set, under the standard splits of Hernández-Lobato and Adams.
+
+    Seed k uses split k, unless `split` names one for all seeds.
+    """
+
+    version = "1"
+    folders = ("UCI_Datasets",)
+    model_options = FIFTY_TANH_UNITS
+    overlapping_splits = True
+
+    dataset: Annotated[str, Field(min_length=1)] = "yacht"
+    split: Annotated[int, Field(ge=0)] | Literal["seed"] = "seed"
+
+    def recipe(self, protocol: str) -> Mapping[str, Any]:
+        adam = {"optimizer": "adam", "lr": 0.005, "final_lr": 0.005}
+        steps = {"batch_size": FULL_BATCH, "epochs": 50, "passes": 100}
+        return {"dense": adam | steps, "fit": {**adam, **steps, "scale_lr": 0.005}}
+
+    def for_seed(self, seed: int) -> Self:
+        return self.model_copy(update={"split": seed}) if self.split == "seed" else self
+
+    def load(self, split: str, source: DataSource) -> Split:
+        folder, number = self._find(source), self.for_seed(0).split
+        test_file = folder / f"index_test_{number}.txt"
+        if not test_file.is_file():
+            count = len(list(folder.glob("index_test_*.txt")))
+            raise InputError(
+                f"{folder}: has no {test_file.name}, among {count} splits. Seed k uses split k, "
+                f"so list seeds below {count}, or set the task's split."
+            )
+        table = _numbers(folder / "data.txt")
+        features = _indices(folder / "index_features.txt", table.shape[1])
+        target = _indices(folder / "index_target.txt", table.shape[1])
+        if len(target) != 1 or target[0] in features:
+            raise InputError(
+                f"{folder / 'index_target.txt'}: must name one column, and no feature. Fix it."
+            )
+        in_test = np.isin(np.arange(len(table)), _indices(test_file, len(table)))
+        rows = table[in_test == (split == "test")]
+        return Split(rows[:, features], rows[:, target[0]])
+
+    def _find(self, source: DataSource) -> Path:
+        if source.folder is None:
+            raise InputError(
+                f"uci: has no download. Put data.txt and its index files in "
+                f"DIR/uci/{self.dataset}/ and pass --data DIR."
+            )
+        for folder in (source.folder / self.dataset, source.folder / self.dataset / "data"):
+            if (folder / "data.txt").is_file():
+                return folder
+        present = sorted(path.name for path in source.folder.iterdir() if path.is_dir())
+        raise InputError(
+            f"{source.folder}: has no {self.dataset}/data.txt. Add it, or set the task's dataset "
+            f"to one of: {', '.join(present) or 'none are there'}."
+        )
+
+
+def _numbers(path: Path) -> NDArray[Any]:
+    try:
+        raw = path.read_bytes()
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        if not text.strip():
+            raise ValueError("it is empty")
+        return np.loadtxt(text.splitlines(), ndmin=2)
+    except (OSError, ValueError) as error:
+        reason = str(error).partition(";")[0].rstrip(".")
+        raise InputError(f"{path}: is missing or damaged ({reason}). Copy it again.") from error
+
+
+def _indices(path: Path, count: int) -> NDArray[Any]:
+    values = _numbers(path).ravel()
+    if not np.isin(values, np.arange(count)).all():
+        raise InputError(
+            f"{path}: must hold whole numbers from 0 to {count - 1}. Check that data.txt is whole."
+        )
+    return values.astype(np.int64)
