@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spinbench.api import bayesianize as bayesianize
+    from spinbench.api import check as check
     from spinbench.api import load as load
     from spinbench.api import prior as prior
     from spinbench.api import run as run
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
     from spinbench.suite.settings import FitSettings as FitSettings
 
 _EXPORTS = {
-    "api": ("bayesianize", "load", "prior", "run"),
+    "api": ("bayesianize", "check", "load", "prior", "run"),
     "bayes.network": ("BayesianNetwork",),
     "bayes.slopes": ("with_slopes",),
     "contracts.hooks": ("Predictions", "StageEvent", "hookimpl"),

@@ -1,25 +1,24 @@
 """The functions that scripts call."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import nn
 
+from spinbench.authoring.conformance import check_plugin
 from spinbench.bayes.network import BayesianNetwork
 from spinbench.contracts.prior import Prior
 from spinbench.errors import InputError
-from spinbench.execution.device import choose_runtime
+from spinbench.execution.device import own_randomness
 from spinbench.execution.loading import load_fit
+from spinbench.execution.request import Request
 from spinbench.execution.session import Session
 from spinbench.options import Place
+from spinbench.parallel.launch import Resources, launch
 from spinbench.registry.registry import Registry
-from spinbench.report.progress import Progress
 from spinbench.report.rows import with_all_columns
 from spinbench.store.folder import RunFolder
-from spinbench.suite.suite import load_suite
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,6 +60,9 @@ def run(
     device: str = "auto",
     progress: bool = True,
     compile: bool = False,
+    jobs: int | None = None,
+    executor: str = "local",
+    machine: str | Path | None = None,
 ) -> "pd.DataFrame":
     """Run a suite as `spinbench run` does, and return a row for each entry and seed.
 
@@ -69,14 +71,9 @@ def run(
     """
     import pandas as pd
 
-    loaded = load_suite(suite, assignments=overrides, epochs=epochs, only=only)
-    session, runtime = Session(loaded, out, data, limit), choose_runtime(device, compile)
-    with _own_randomness(runtime.device):
-        session.warn_if_slow(runtime.device)
-        session.prepare()
-        silent = nullcontext(lambda _: None)
-        with Progress(session.outstanding()) if progress else silent as observer:
-            rows = session.run(runtime, observer)
+    session = Session(Request(suite, out, data, only, overrides, epochs, limit))
+    with own_randomness(cuda=str(device) != "cpu" and executor == "local"):
+        rows = launch(session, Resources(device, jobs, compile, executor, machine), progress)
     return pd.DataFrame(with_all_columns(rows))
 
 
@@ -86,15 +83,26 @@ def load(folder: str | Path, /, *, plugins: Iterable[str | Path] = (), **row: An
     Choose the row by `prior`, `method`, `label`, `sparsity`, `seed`, `task`, `model`, `benchmark`
     or `suite`. Nothing in the folder is ever executed, so name local plugin files in `plugins`.
     """
-    files = [plugins] if isinstance(plugins, str | Path) else plugins
-    with _own_randomness(torch.device("cpu")):
-        return load_fit(RunFolder(Path(folder).expanduser()), row, Registry(map(Path, files)))
+    with own_randomness(cuda=False):
+        return load_fit(RunFolder(Path(folder).expanduser()), row, Registry(_paths(plugins)))
 
 
-def _own_randomness(device: torch.device) -> AbstractContextManager[None]:
-    """Gives the caller's random state back, since stages seed torch's global generator."""
-    uses_cuda = device.type == "cuda" or torch.cuda.is_initialized()
-    forked: AbstractContextManager[None] = torch.random.fork_rng(
-        devices=range(torch.cuda.device_count()) if uses_cuda else []
-    )
-    return forked
+def check(
+    name: str,
+    /,
+    kind: str | None = None,
+    *,
+    options: Mapping[str, Any] | None = None,
+    data: str | Path | None = None,
+    plugins: Iterable[str | Path] = (),
+) -> None:
+    """Test a plugin as `spinbench check` does. Raises AssertionError with what is wrong."""
+    with own_randomness(cuda=True):
+        findings = check_plugin(name, kind, options or {}, data, _paths(plugins))
+        wrong = [str(finding) for finding in findings if finding.verdict == "FAILED"]
+    if wrong:
+        raise AssertionError("\n".join([f"'{name}' does not conform:", *wrong]))
+
+
+def _paths(files: Iterable[str | Path]) -> tuple[Path, ...]:
+    return tuple(map(Path, [files] if isinstance(files, str | Path) else files))

@@ -17,7 +17,7 @@ from spinbench.report.formats import WIDTH, aligned
 
 
 def describe_plan(session: Session) -> str:
-    evaluations = session.evaluations()
+    evaluations = session.evaluations
     stages, outstanding = with_ancestors(evaluations), set(session.outstanding())
     sharers = Counter(stage for last in evaluations for stage in with_ancestors([last]))
     certain = _certain(evaluations, outstanding)

@@ -2,6 +2,7 @@
 
 import platform
 import re
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -10,7 +11,6 @@ from typing import Any
 import torch
 
 from spinbench.errors import InputError
-from spinbench.training.step import check_compiler
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,6 @@ class Runtime:
     compiled: bool = False
 
 
-def choose_runtime(device: str, compiled: bool = False) -> Runtime:
-    runtime = Runtime(choose_device(device), compiled)
-    if compiled:
-        check_compiler(runtime.device)
-    return runtime
-
-
 def choose_device(name: str) -> torch.device:
     """`auto` takes CUDA, then MPS, then the CPU."""
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
@@ -36,6 +29,14 @@ def choose_device(name: str) -> torch.device:
     if wanted not in present:
         raise InputError(f"--device: '{name}' is not available. Use auto, {', '.join(present)}.")
     return torch.device(wanted)
+
+
+def own_randomness(cuda: bool) -> AbstractContextManager[None]:
+    """Gives the caller's random state back, since stages seed torch's global generator."""
+    forked: AbstractContextManager[None] = torch.random.fork_rng(
+        devices=range(torch.cuda.device_count()) if cuda or torch.cuda.is_initialized() else []
+    )
+    return forked
 
 
 def environment(device: torch.device) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def load_fit(run: RunFolder, wanted: Mapping[str, Any], registry: Registry) -> n
     if record is None:
         status = resolve_row(run, row)["status"]
         if status == "ok":
-            status = f"its weights are damaged; delete {run.stage(row['evaluate']).path}"
+            status = "its weights are damaged or gone"
         raise InputError(f"{run.path}: no network for '{row['label']}' ({status}). Run it again.")
 
     def plugin(kind: str) -> Any:

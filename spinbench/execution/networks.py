@@ -9,6 +9,7 @@ from torch import Tensor
 from spinbench.bayes.layout import assign, prunable_weights
 from spinbench.contracts.pruner import PruneStep
 from spinbench.execution.job import Job, Record
+from spinbench.execution.plan import Stage
 from spinbench.training.loop import Objective
 from spinbench.training.task_network import TaskNetwork, mean_nll
 
@@ -62,15 +63,19 @@ def run_search(job: Job) -> Record:
     """Take the last step before the first that stays above the dense NLL plus the tolerance."""
     chosen = job.stage.parents["dense"]
     result = job.need(chosen)["result"]
-    threshold = result["validation_nll"] + job.stage.inputs["tolerance"]
     tried = []
     for step in job.stage.candidates:
         tried.append(job.need(step)["result"])
-        if tried[-1]["validation_nll"] > threshold:
+        if ends_search(job.stage, tried[-1]):
             break
         chosen, result = step, tried[-1]
     job.save(job.load(chosen))
     return {**result, "tried": tried}
+
+
+def ends_search(search: Stage, step: Record) -> bool:
+    """Whether a pruning step, by its result, has failed to recover."""
+    return bool(step["validation_nll"] > step["dense_validation_nll"] + search.inputs["tolerance"])
 
 
 def _choose_masks(

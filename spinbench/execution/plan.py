@@ -8,8 +8,10 @@ from typing import Any
 from spinbench.contracts.task import Task
 from spinbench.data.catalog import SplitRef, splits_of
 from spinbench.hashing import digest
+from spinbench.options import Place
 from spinbench.suite.experiment import Experiment
 from spinbench.suite.protocols import DEFAULTS
+from spinbench.suite.size import refuse_too_many
 
 # Raise a kind's number with any change to the core that alters what it computes. Other rounding, or
 # other random numbers from the same distribution, are no more than a change of device.
@@ -42,6 +44,11 @@ class Stage:
         return f"{self.kind}-{self.key[:24]}"
 
     @property
+    def earlier(self) -> tuple["Stage", ...]:
+        """All that it may need."""
+        return (*self.parents.values(), *self.candidates)
+
+    @property
     def epochs(self) -> int:
         """The most that it trains for."""
         return int(self.inputs.get(_TRAINED_UNDER.get(self.kind, ""), {}).get("epochs", 0))
@@ -55,7 +62,7 @@ def with_ancestors(
 
     def visit(stage: Stage) -> None:
         if stage not in ordered and not skip(stage):
-            for earlier in (*stage.parents.values(), *stage.candidates):
+            for earlier in stage.earlier:
                 visit(earlier)
             ordered[stage] = None
 
@@ -166,6 +173,7 @@ class Planner:
         }
         title = f"{experiment.task.name}/{experiment.model.name} seed {experiment.seed}: {title}"
         stage = Stage(kind, title, inputs, experiment, splits, parents, candidates)
+        refuse_too_many(len(self._stages), Place(f"the suite '{experiment.suite}'"))
         return self._stages.setdefault(stage.key, stage)
 
     def _fingerprint(self, ref: SplitRef) -> str:

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import textwrap
+import unicodedata
 from collections.abc import Callable, Sequence
 
 from rich.cells import cell_len
@@ -14,6 +15,7 @@ from spinbench.report.summary import Summary, summarize_rows
 
 WIDTH = 100
 _NARROWEST_LABEL = 20
+_FLOATS_AT_ONCE = 10
 _GAP = "  "
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -25,6 +27,26 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "±": r"$\pm$",
+    **{
+        unicodedata.lookup(f"GREEK SMALL LETTER {name.replace('lambda', 'lamda')}"): f"$\\{name}$"
+        for name in (
+            *("alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "kappa"),
+            *(
+                "lambda",
+                "mu",
+                "nu",
+                "xi",
+                "pi",
+                "rho",
+                "sigma",
+                "tau",
+                "phi",
+                "chi",
+                "psi",
+                "omega",
+            ),
+        )
+    },
 }
 
 
@@ -33,7 +55,16 @@ def render(rows: Sequence[Row], style: str, metrics: Sequence[str] = ()) -> str:
         return json.dumps(with_all_columns(rows), indent=1)
     if style == "csv":
         return _csv(with_all_columns(rows))
-    return "\n\n".join(map(_AGGREGATED[style], summarize_rows(rows, metrics)))
+    return render_summaries(summarize_rows(rows, metrics), style)
+
+
+def render_summaries(summaries: Sequence[Summary], style: str) -> str:
+    texts = list(map(_AGGREGATED[style], summaries))
+    if style == "latex":
+        # LaTeX can hold back only so many floats.
+        for index in range(_FLOATS_AT_ONCE, len(texts), _FLOATS_AT_ONCE):
+            texts[index] = f"\\clearpage\n{texts[index]}"
+    return "\n\n".join(texts)
 
 
 def aligned(header: Sequence[str], body: Sequence[Sequence[str]]) -> list[str]:

@@ -26,7 +26,8 @@ class Progress:
         self._epochs_left = {stage.key: stage.epochs for stage in stages}
         self._epochs_done = 0
         self._began = self._last_line = time.monotonic()
-        self._last_epoch = ""
+        self._running: dict[str, bars.TaskID] = {}
+        self._last_epoch: dict[str, str] = {}
         self._console = Console(file=sys.stderr, markup=False, highlight=False, emoji=False)
         self._bars = bars.Progress(
             bars.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True)),
@@ -38,7 +39,6 @@ class Progress:
             redirect_stdout=False,
         )
         self._live = self._console.is_interactive and sys.stderr.isatty()
-        self._stage_bar = self._bars.add_task("", note="")
         self._run_bar = self._bars.add_task("all stages", note="")
 
     def __enter__(self) -> Self:
@@ -54,9 +54,9 @@ class Progress:
 
     def __call__(self, event: StageEvent) -> None:
         if event.type == "started":
-            self._last_epoch = ""
-            total = event.epochs or None
-            self._bars.reset(self._stage_bar, total=total, description=event.title, note="")
+            if event.key not in self._running:
+                bar = self._bars.add_task(event.title, total=event.epochs or None, note="")
+                self._running[event.key] = bar
         elif event.type == "epoch":
             self._epoch(event)
         else:
@@ -70,12 +70,15 @@ class Progress:
         if event.key in self._epochs_left:
             self._epochs_left[event.key] = event.epochs - event.epoch
         values = {name: value for name, value in event.values.items() if value or name != "kl"}
-        note = self._last_epoch = f"{event.epoch}/{event.epochs}  {_spell(values, _EPOCH_VALUES)}"
-        self._bars.update(self._stage_bar, completed=event.epoch, note=note)
+        note = f"{event.epoch}/{event.epochs}  {_spell(values, _EPOCH_VALUES)}"
+        self._last_epoch[event.key] = f"epoch {note}"
+        self._bars.update(self._running[event.key], completed=event.epoch, note=note)
         if not self._live and time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._say(f"{event.title}  epoch {note}  {self._time_left()}".rstrip())
 
     def _ended(self, event: StageEvent) -> None:
+        if event.key in self._running:
+            self._bars.remove_task(self._running.pop(event.key))
         self._settle(event.key, failed=event.type == "failed")
         if event.type == "failed":
             self._say(f"[{self._position()}] {event.title}  {event.message}", style="red")
@@ -83,7 +86,7 @@ class Progress:
         if event.kind == "evaluate":
             outcome = _spell(event.values, _SCORE_VALUES)
         elif event.kind == "fit":
-            outcome = self._last_epoch and f"epoch {self._last_epoch}"
+            outcome = self._last_epoch.get(event.key, "")
         else:
             outcome = _spell(event.values, _NETWORK_VALUES)
         if outcome and not (self._live and event.kind == "fit"):

@@ -66,7 +66,10 @@ def _cell(rows: Sequence[Row], column: str) -> str:
         return "-"
     if column == "sparsity":
         return f"{statistics.fmean(values):.2f}"
-    mean, margin = mean_and_margin(values)
+    return spell_estimate(*mean_and_margin(values))
+
+
+def spell_estimate(mean: float, margin: float | None) -> str:
     size = max(abs(mean), margin or 0)
     style = ".4f" if size < 10 else ".2f" if size < 1e3 else ".0f" if size < 1e7 else ".3g"
     return f"{mean:{style}}" if margin is None else f"{mean:{style}} ±{margin:{style}}"

@@ -1,5 +1,6 @@
 """Atomic writes, and JSON that carries its format version."""
 
+import errno
 import json
 import os
 import uuid
@@ -23,8 +24,15 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:
+        error.filename = str(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def is_out_of_space(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def write_record(path: Path, record: Mapping[str, Any]) -> None:

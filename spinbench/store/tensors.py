@@ -1,13 +1,14 @@
 """Tensors on disk, as safetensors."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor, contiguous_format
+from torch import Tensor, contiguous_format, uint8
 
 from spinbench.store.files import FORMAT, check_format, replacing
 
@@ -15,14 +16,18 @@ Groups = Mapping[str, Mapping[str, Tensor]]
 
 
 def write_tensors(path: Path, groups: Groups, notes: Mapping[str, Any] | None = None) -> None:
-    """Store named groups of tensors, with `notes` as JSON in the file's header."""
+    """Store named groups of tensors, with `notes` as JSON in the file's header.
+
+    A file with notes stands alone, without a record, so it carries a checksum of its own.
+    """
     # Copied, because safetensors refuses tensors that share memory, as tied weights do.
     tensors = {
         f"{group}/{name}": tensor.detach().to("cpu", copy=True, memory_format=contiguous_format)
         for group, members in groups.items()
         for name, tensor in members.items()
     }
-    header = {"spinbench": json.dumps({"format": FORMAT, **(notes or {})})}
+    checked = {**notes, "crc32": _crc32(tensors, notes)} if notes else {}
+    header = {"spinbench": json.dumps({"format": FORMAT, **checked})}
     with replacing(path) as scratch:
         scratch.write_bytes(save(tensors, header))
 
@@ -35,4 +40,16 @@ def read_tensors(path: Path) -> tuple[dict[str, dict[str, Tensor]], dict[str, An
         for key in file.keys():  # noqa: SIM118 - not a dict
             group, _, name = key.partition("/")
             groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
+    if "crc32" in notes:
+        tensors = {f"{g}/{name}": t for g, members in groups.items() for name, t in members.items()}
+        given = {key: value for key, value in notes.items() if key not in ("format", "crc32")}
+        if notes["crc32"] != _crc32(tensors, given):
+            raise SafetensorError(f"{path} was altered")
     return groups, notes
+
+
+def _crc32(tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> int:
+    total = zlib.crc32(json.dumps([notes, sorted(tensors)], sort_keys=True).encode())
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].reshape(-1).view(uint8).numpy().data, total)
+    return total

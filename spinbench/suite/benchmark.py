@@ -13,7 +13,7 @@ from spinbench.options import Place
 from spinbench.registry.registry import Choice, Registry, spell_options
 from spinbench.suite.checkpoint import Checkpoint
 from spinbench.suite.entries import Entry, Sparsity, read_entries
-from spinbench.suite.experiment import Experiment
+from spinbench.suite.experiment import Declared, Experiment
 from spinbench.suite.layers import (
     Layer,
     check_layer,
@@ -26,7 +26,7 @@ from spinbench.suite.layers import (
 from spinbench.suite.protocols import DEFAULTS, PROTOCOLS
 from spinbench.suite.settings import TABLES, Settings
 
-_DEFAULTS = Layer(DEFAULTS, Place("the defaults"))
+DEFAULT_LAYER = Layer(DEFAULTS, Place("the defaults"))
 
 
 class Benchmark:
@@ -42,14 +42,14 @@ class Benchmark:
     ) -> None:
         self._suite, self._written, self._flags, self._registry = suite, written, flags, registry
         self._place = written[-1].place
-        chosen = [_DEFAULTS, *written, *flags]
+        chosen = [DEFAULT_LAYER, *written, *flags]
         self._protocol: str = last_value(chosen, "protocol")[0]
         self._task: Choice[Task] = registry.choose("task", *self._plugin(chosen, "task"))
         name, options, place = self._plugin(chosen, "model")
         options = {**self._task.plugin.model_options.get(name, {}), **options}
         self._model: Choice[Model] = registry.choose("model", name, options, place)
         self._recipes = [
-            _DEFAULTS,
+            DEFAULT_LAYER,
             Layer(PROTOCOLS[self._protocol], Place(f"the protocol '{self._protocol}'")),
             self._recipe(self._task),
             self._recipe(self._model),
@@ -57,6 +57,9 @@ class Benchmark:
         self._layers = [*self._recipes, *written, *flags]
         self._ood = self._read_ood()
         self._checkpoint = self._find_checkpoint(folder)
+        self._declared = Declared(
+            self._task, tuple(last_value(self._layers, "seeds")[0]), _settings(self._recipes)
+        )
         self.title = f"{self._task.title} / {self._model.title} / {self._protocol}"
 
     def experiments(self) -> list[Experiment]:
@@ -72,8 +75,7 @@ class Benchmark:
             templates[template.label] = template
         if not templates:
             self._place.fail('there is nothing to run. Add priors = ["gaussian"], or baselines.')
-        seeds, _ = last_value(self._layers, "seeds")
-        return [t.for_seed(seed) for seed in seeds for t in templates.values()]
+        return [t.for_seed(seed) for seed in self._declared.seeds for t in templates.values()]
 
     def _pairs(self) -> Iterator[tuple[Entry, Entry | None]]:
         for baseline in self._entries("baselines", "method"):
@@ -97,7 +99,8 @@ class Benchmark:
             return self._template(method, prior)
         pairs = product(method.candidates or [method], (prior and prior.candidates) or [prior])
         candidates = tuple(self._template(*pair) for pair in pairs)
-        return replace(candidates[0], candidates=candidates)
+        tune = {"method": method.tune, "prior": prior.tune if prior else {}}
+        return replace(candidates[0], candidates=candidates, tune=tune)
 
     def _template(self, method: Entry, prior: Entry | None) -> Experiment:
         entries = [method, prior] if prior else [method]
@@ -137,6 +140,7 @@ class Benchmark:
             sparsity=sparsity,
             settings=settings,
             checkpoint=self._checkpoint,
+            declared=self._declared,
             followed_pruner=self._followed(pruner),
             tuned=" ".join(
                 spell_options({k: v for e in entries for k, v in e.tuned_point.items()})

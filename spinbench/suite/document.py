@@ -8,6 +8,7 @@ from typing import Any
 
 from spinbench.errors import InputError, suggest
 
+_MOST_BYTES = 2**20
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 
@@ -35,14 +36,19 @@ def find_suite(reference: str | Path) -> Path:
 
 def read_document(path: Path) -> dict[str, Any]:
     try:
-        text = _decode(path.read_bytes(), path)
+        with path.open("rb") as file:
+            raw = file.read(_MOST_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if len(raw) > _MOST_BYTES:
+        raise InputError(f"{path}: is over 1 MiB, too large for a suite. Use grids, or split it.")
+    text = _decode(raw, path).replace("\r\n", "\n").replace("\r", "\n")
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}.{_quote_line(text, error)}") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{path}: has a value too deep or too long. Simplify it.") from error
 
 
 def _decode(raw: bytes, path: Path) -> str:

@@ -1,8 +1,7 @@
 """The entries of `priors`, `methods` and `baselines`: their grids and their labels."""
 
-import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Literal
 
@@ -13,8 +12,6 @@ from spinbench.suite.layers import Layer, check_layer, plugin_table, split_name,
 
 Sparsity = float | Literal["max"]
 
-MOST_FITS = 50_000
-"""Each comes with a stage that scores it, so a suite stays near 100,000 stages."""
 _NOT_TUNABLE = ("name", "label", "method", "grid", "tune")
 
 
@@ -32,6 +29,7 @@ class Entry:
     tuned_point: Mapping[str, Any]
     candidates: tuple["Entry", ...] = ()
     """With `tune`, an Entry for each combination of its values."""
+    tune: Mapping[str, list[Any]] = field(default_factory=dict)
 
     @property
     def place(self) -> Place:
@@ -45,7 +43,7 @@ class Entry:
         details = dict(self.grid_point)
         if self.given_label is None:
             fit = {f"fit.{key}": value for key, value in self.layer.values.get("fit", {}).items()}
-            pruner = dict(_leaves({"pruner": self.layer.values.get("pruner", {})}))
+            pruner = dict(leaves({"pruner": self.layer.values.get("pruner", {})}))
             details = {**self.choice.changed_options(), **pruner, **fit, **details}
         elif "sparsity" not in details:
             sparsity = None
@@ -76,23 +74,14 @@ def read_entries(kind: str, value: Any, place: Place, registry: Registry) -> lis
             )
         if key in grid:
             (place / "tune" / key).fail("is in the grid too. Remove one of them.")
-    refuse_too_many(math.prod(map(len, (*grid.values(), *tune.values()))), place)
     entries = []
     for point, filled in _points(table, grid, place / "grid"):
         candidates = tuple(
             _read_entry(kind, complete, point, tuned, place, registry)
             for tuned, complete in _points(filled, tune, place / "tune")
         )
-        entries.append(replace(candidates[0], candidates=candidates if tune else ()))
+        entries.append(replace(candidates[0], candidates=candidates if tune else (), tune=tune))
     return entries
-
-
-def refuse_too_many(fits: int, place: Place) -> None:
-    if fits > MOST_FITS:
-        place.fail(
-            f"expands to {fits:,} fits or more, and the limit is {MOST_FITS:,}. "
-            "Shorten its grids or seeds, or split the suite."
-        )
 
 
 def _points(
@@ -157,16 +146,16 @@ def _read_sparsity(value: Any, place: Place) -> Sparsity | None:
 def _axes(grid: Any, place: Place) -> dict[str, list[Any]]:
     if not isinstance(grid, Mapping):
         place.fail(f"must be a table of lists, such as {{ sparsity = [0.3] }}, not {show(grid)}.")
-    axes = dict(_leaves(grid))
+    axes = dict(leaves(grid))
     for key, values in axes.items():
         if not isinstance(values, list) or not values:
             (place / key).fail(f"must be a list of at least one value, not {show(values)}.")
     return axes
 
 
-def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
         if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{key}.")
+            yield from leaves(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

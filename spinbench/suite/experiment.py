@@ -1,5 +1,6 @@
 """One row of the results, with every setting resolved."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,17 @@ from spinbench.registry.registry import Choice
 from spinbench.suite.checkpoint import Checkpoint
 from spinbench.suite.entries import Sparsity
 from spinbench.suite.settings import Settings
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A benchmark as a whole, which a leaderboard holds each of its rows against."""
+
+    task: Choice[Task]
+    """Before it is made any one seed's."""
+    seeds: tuple[int, ...]
+    recipe: Settings
+    """The settings before the suite changed any."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +44,12 @@ class Experiment:
     sparsity: Sparsity | None
     settings: Settings
     checkpoint: Checkpoint | None
+    declared: Declared
     followed_pruner: Choice[Pruner] | None = None
     candidates: tuple["Experiment", ...] = ()
     """What `tune` chooses among. The other fields are then those of the first."""
+    tune: Mapping[str, Mapping[str, list[Any]]] | None = None
+    """The `tune` tables of the method and of the prior."""
     tuned: str = ""
     """For a candidate, its values of the tuned keys."""
 

@@ -41,7 +41,7 @@ class TrainingSettings(Options):
     cutmix: NonNegativeFloat = 0.0
     mix_probability: Chance = 0.5
     erase: Chance = 0.0
-    passes: PositiveInt = Field(1, exclude_if=lambda passes: passes == 1)
+    passes: PositiveInt = Field(default=1, exclude_if=lambda passes: passes == 1)
 
 
 class DenseSettings(TrainingSettings):
@@ -57,7 +57,7 @@ class FitSettings(TrainingSettings):
     scale_lr: PositiveFloat | None = None
     kl: Literal["sum", "tensor-mean"] = "sum"
     kl_weight: NonNegativeFloat = 1.0
-    kl_warmup: Share = Field(0.0, exclude_if=lambda share: share == 0)
+    kl_warmup: Share = Field(default=0.0, exclude_if=lambda share: share == 0)
     start: Literal["dense", "random"] = "dense"
     init_std: PositiveFloat = 0.01
     batch_norm: Literal["running", "per-draw"] = "running"

@@ -2,18 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from spinbench.options import Place
 from spinbench.registry.registry import Registry
-from spinbench.suite.benchmark import Benchmark
+from spinbench.suite.benchmark import DEFAULT_LAYER, Benchmark
 from spinbench.suite.document import find_suite, read_document
 from spinbench.suite.experiment import Experiment
 from spinbench.suite.flags import flag_layers, select
 from spinbench.suite.layers import Layer, SuiteKeys, check_layer, last_value
+from spinbench.suite.size import count_stages, refuse_too_many
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Suite:
     experiments: list[Experiment]
     selected: list[Experiment]
     """Those of `experiments` that `--only` leaves."""
+    document: Mapping[str, Any]
 
     @property
     def default_out(self) -> Path:
@@ -36,17 +38,24 @@ def load_suite(
     assignments: Mapping[str, Any] | None = None,
     epochs: int | None = None,
     only: Mapping[str, Any] | None = None,
+    document: Mapping[str, Any] | None = None,
+    plugins: Iterable[Path] = (),
 ) -> Suite:
-    path = find_suite(reference)
-    top = check_layer(read_document(path), Place(str(path)), SuiteKeys)
+    """`document` stands in for the file's contents, and `plugins` join those that it lists."""
+    path = find_suite(reference) if document is None else Path(reference)
+    top = check_layer(
+        read_document(path) if document is None else document, Place(str(path)), SuiteKeys
+    )
     flags = flag_layers(assignments or {}, epochs)
     unset = Layer({"name": path.stem, "plugins": [], "benchmarks": []}, top.place)
     name, _ = last_value([unset, top, *flags], "name")
     files, _ = last_value([unset, top, *flags], "plugins")
     tables, place = last_value([unset, top, *flags], "benchmarks")
-    registry = Registry(path.parent / Path(file).expanduser() for file in files)
+    registry = Registry([*(path.parent / Path(f).expanduser() for f in files), *plugins])
 
     scopes = [[top, check_layer(table, place / index)] for index, table in enumerate(tables)]
+    counts = (count_stages([DEFAULT_LAYER, *written, *flags]) for written in scopes or [[top]])
+    refuse_too_many(sum(counts), top.place)
     experiments: list[Experiment] = []
     titles: Counter[str] = Counter()
     for written in scopes or [[top]]:
@@ -55,4 +64,4 @@ def load_suite(
         if titles[benchmark.title] > 1:
             benchmark.title += f" #{titles[benchmark.title]}"
         experiments += benchmark.experiments()
-    return Suite(name, path, registry, experiments, select(experiments, only or {}))
+    return Suite(name, path, registry, experiments, select(experiments, only or {}), top.values)

@@ -1,5 +1,6 @@
 """The training loop of dense training, fine-tuning and inference alike."""
 
+import json
 import math
 import time
 from collections.abc import Callable, Iterable
@@ -129,7 +130,7 @@ class Loop:
     ) -> tuple[History, dict[str, Tensor]]:
         try:
             groups, notes = read_tensors(self.checkpoint)
-        except (FileNotFoundError, SafetensorError):
+        except (FileNotFoundError, SafetensorError, json.JSONDecodeError, KeyError):
             return History(), {}
         module.load_state_dict(groups["module"])
         optimizer.load_state(groups.get("optimizer", {}))

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -15,6 +16,10 @@ class Map(Variational, Method):
     """The most probable weights: the NLL less the log prior is minimised, with no draws."""
 
     version = "1"
+
+    def recipe(self, protocol: str) -> Mapping[str, Any]:
+        # Nothing else stops a learned noise sd from shrinking to the training error.
+        return {"fit": {"keep": "best"}}
 
     def check(self, setup: FitSetup) -> None:
         require_density(setup)

@@ -18,7 +18,9 @@ class MeanField(Variational, Method):
 
     version = "1"
 
-    estimator: Literal["shared", "flipout"] = Field("shared", exclude_if=lambda e: e == "shared")
+    estimator: Literal["shared", "flipout"] = Field(
+        default="shared", exclude_if=lambda e: e == "shared"
+    )
 
     def check(self, setup: FitSetup) -> None:
         if self.estimator == "flipout":

@@ -14,7 +14,7 @@ from spinbench_plugins.methods.linearized import Linearized
 _BYTES = 4
 # How often laplace-torch holds a batch's Jacobian, and the curvature, at the same time.
 _JACOBIAN_COPIES, _CURVATURE_COPIES = 4, 6
-_LARGEST_BATCH = 128
+_LARGEST_BATCH, _ACTIVATIONS_PER_BATCH = 32, 2**19
 
 
 class SubnetworkLaplace(Method):
@@ -86,19 +86,27 @@ class SubnetworkLaplace(Method):
         return {"prior_precision": cast(Linearized, module).prior_precision.item()}
 
     def _batch_size(self, network: nn.Module, data: DataInfo) -> int:
-        """The rows whose Jacobians fit in `memory_gb` beside the curvature."""
+        """laplace-torch runs a backward pass over the whole batch for each output of each row.
+
+        So time and memory grow with the square of the batch, and a large network takes one row.
+        """
         parameters = sum(parameter.numel() for parameter in network.parameters())
-        fixed = _CURVATURE_COPIES * min(self.size, parameters) ** 2 * _BYTES
-        per_output = _JACOBIAN_COPIES * parameters + _activations(network, data)
-        per_row = data.outputs * per_output * _BYTES
-        rows = int((self.memory_gb * 1e9 - fixed) // per_row)
-        if rows < 1:
-            raise InputError(
-                f"it needs {fixed / 1e9:.2g} GB for the curvature and {per_row / 1e9:.2g} GB for "
-                f"one row's Jacobian. Raise its memory_gb from {self.memory_gb:g}, lower its size, "
-                "or choose a smaller model."
-            )
-        return min(rows, _LARGEST_BATCH)
+        activations = _activations(network, data)
+        curvature = _CURVATURE_COPIES * min(self.size, parameters) ** 2 * _BYTES / 1e9
+
+        def jacobian(rows: int) -> float:
+            per_output = _JACOBIAN_COPIES * parameters + rows * activations
+            return rows * data.outputs * per_output * _BYTES / 1e9
+
+        largest = max(1, min(_LARGEST_BATCH, _ACTIVATIONS_PER_BATCH // activations))
+        for rows in range(largest, 0, -1):
+            if curvature + jacobian(rows) <= self.memory_gb:
+                return rows
+        raise InputError(
+            f"it needs {curvature:.2g} GB for the curvature and {jacobian(1):.2g} GB for one row's "
+            f"Jacobian. Raise its memory_gb from {self.memory_gb:g}, lower its size, or choose a "
+            "smaller model."
+        )
 
 
 def _activations(network: nn.Module, data: DataInfo) -> int:

@@ -64,6 +64,7 @@ def test_the_toy_overprunes_from_the_true_weights_and_more_with_fewer_rows(cli):
         task=None,
         model='"mlp"',
         priors='[{ name = "gaussian", std = 5.0 }]',
+        methods='[{ name = "mean-field", estimator = "flipout" }]',
         baselines='["dense"]',
         dense=None,
         fit="{ epochs = 40, lr = 0.03, final_lr = 0.03, scale_lr = 0.03 }",

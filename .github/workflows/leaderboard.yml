@@ -1,0 +1,46 @@
+name: leaderboard
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+    paths: ["leaderboard/**"]
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  build:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Install spinbench without torch, which the board does not need
+        run: |
+          pip install --no-deps .
+          pip install filelock jinja2 numpy pydantic rich scipy typer
+      - run: spinbench leaderboard validate
+      - run: spinbench leaderboard build --out site
+      - uses: actions/upload-pages-artifact@v3
+        with:
+          path: site
+
+  publish:
+    if: github.event_name != 'pull_request'
+    needs: build
+    runs-on: ubuntu-latest
+    concurrency: pages
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deployment.outputs.page_url }}
+    steps:
+      - id: deployment
+        uses: actions/deploy-pages@v4

@@ -1,0 +1,1 @@
+"""Starting a plugin, and testing that it keeps its contract."""

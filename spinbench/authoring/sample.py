@@ -1,0 +1,29 @@
+"""A local plugin file with the made-up data that checks run on."""
+
+from typing import Literal
+
+import numpy as np
+
+from spinbench.contracts.task import DataSource, Split, Task
+
+Form = Literal["images", "numbers", "regression", "masks"]
+_ROWS, _CLASSES = 24, 3
+
+
+class ConformanceSample(Task):
+    """Noise, in one of the forms that a task can have."""
+
+    version = "1"
+
+    form: Form = "numbers"
+
+    def load(self, split: str, source: DataSource) -> Split:
+        random = np.random.RandomState(split == "test")
+        if self.form in ("images", "masks"):
+            images = random.randint(256, size=(_ROWS, 3, 32, 32)).astype(np.uint8)
+            shape = (_ROWS, 32, 32) if self.form == "masks" else (_ROWS,)
+            return Split(images, random.randint(_CLASSES, size=shape), _CLASSES)
+        features = random.normal(size=(_ROWS, 5))
+        if self.form == "regression":
+            return Split(features, features.sum(1))
+        return Split(features, features[:, :_CLASSES].argmax(1), _CLASSES)

@@ -1,0 +1,63 @@
+"""A plugin in a real run, on a few rows."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from spinbench.authoring import sample
+from spinbench.authoring.findings import require
+from spinbench.execution.loading import load_fit
+from spinbench.execution.request import Request
+from spinbench.execution.session import Session
+from spinbench.parallel.launch import Resources, launch
+from spinbench.report.rows import Row
+
+_FILE = tomllib.loads(files(__package__).joinpath("tiny.toml").read_text("utf-8"))
+COMPANIONS: Mapping[str, Any] = _FILE["with"]
+_ROWS = 8
+
+
+def sample_task(form: sample.Form) -> dict[str, str]:
+    return {"name": "conformance-sample", "form": form}
+
+
+@dataclass(frozen=True)
+class TinyRun:
+    """`keys` are those of a suite. Everything is written under `scratch`."""
+
+    keys: Mapping[str, Any]
+    scratch: Path
+    data: str | Path | None
+    plugins: tuple[Path, ...]
+
+    def session(self, out: str = "first") -> Session:
+        request = Request(
+            "check",
+            self.scratch / out,
+            self.data,
+            limit=_ROWS,
+            plugins=(Path(sample.__file__), *self.plugins),
+            document={**_FILE["suite"], "task": sample_task("numbers"), **self.keys},
+        )
+        return Session(request)
+
+    def row(self, out: str = "first") -> Row:
+        (row,) = launch(self.session(out), Resources("cpu"), progress=False)
+        require(row["status"] == "ok", row["status"])
+        return {key: value for key, value in row.items() if key != "seconds"}
+
+    def repeats(self) -> None:
+        require(
+            self.row() == self.row("second"),
+            "two runs with one seed differ. Draw from torch's global generator, or a fixed seed",
+        )
+
+    def loaded(self) -> nn.Module:
+        self.row()
+        session = self.session()
+        return load_fit(session.folder, {}, session.suite.registry)

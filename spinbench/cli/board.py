@@ -1,0 +1,111 @@
+"""The `leaderboard` commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from spinbench.cli.arguments import Data, Device, Plugins, RunDir
+
+app = typer.Typer(
+    help="Submit, check and publish results.", no_args_is_help=True, rich_markup_mode=None
+)
+Board = Annotated[Path, Option(metavar="DIR", help="The folder of entries.")]
+_BOARD = Path("leaderboard")
+
+
+@app.command()
+def add(
+    folder: RunDir,
+    board: Board = _BOARD,
+    replace: Annotated[
+        bool, Option("--replace", help="Overwrite other results under the same settings and label.")
+    ] = False,
+) -> None:
+    """Write a run's results as entries, ready for a pull request."""
+    from spinbench.leaderboard.board import add_entries
+    from spinbench.leaderboard.submission import entries_of
+    from spinbench.store.folder import RunFolder
+
+    entries = entries_of(RunFolder(folder.expanduser()))
+    for outcome, path in add_entries(board.expanduser(), entries, replace):
+        print(f"{outcome:9}  {path}")
+
+
+@app.command()
+def validate(board: Board = _BOARD) -> None:
+    """Check every entry's format, ranges and seeds, and look for duplicates."""
+    from spinbench.leaderboard.board import read_board
+
+    print(f"{board}: {len(read_board(board.expanduser()))} entries, all valid.")
+
+
+@app.command()
+def build(
+    board: Board = _BOARD,
+    out: Annotated[Path, Option(metavar="DIR", help="Where the site goes.")] = Path("site"),
+) -> None:
+    """Write the board as a static site."""
+    from spinbench.errors import InputError
+    from spinbench.leaderboard.board import read_board
+    from spinbench.leaderboard.site import build_site
+
+    board, out = board.expanduser(), out.expanduser()
+    if out.resolve().is_relative_to(board.resolve()):
+        raise InputError(f"--out: {out} is within the board. Choose a folder beside it.")
+    build_site(list(read_board(board).values()), out)
+    print(out / "index.html")
+
+
+@app.command()
+def verify(
+    file: Annotated[Path, Argument(metavar="ENTRY", help="An entry's JSON file.")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The run folder.  [default: runs/verify-<entry>]")
+    ] = None,
+    data: Data = None,
+    seed: Annotated[
+        list[int] | None, Option(metavar="N", help="A seed to run.  [default: all with a result]")
+    ] = None,
+    tolerance: Annotated[
+        float, Option(metavar="SHARE", min=0, help="The relative difference that still agrees.")
+    ] = 0.05,
+    device: Device = "auto",
+    plugins: Plugins = None,
+) -> None:
+    """Run an entry again, and report the difference."""
+    from spinbench.errors import InputError
+    from spinbench.execution.request import Request
+    from spinbench.execution.session import Session
+    from spinbench.leaderboard.board import read_entry
+    from spinbench.leaderboard.submission import entries_of
+    from spinbench.leaderboard.verification import differences, discrepancies
+    from spinbench.parallel.launch import Resources, launch
+    from spinbench.report.formats import aligned
+    from spinbench.suite.flags import parse_assignments
+
+    claimed = read_entry(file.expanduser())
+    flags, ran = claimed.flags(), [run.seed for run in claimed.runs if run.status != "missing"]
+    if not ran or not {*(seed or ())} <= {*ran}:
+        raise InputError(f"{file}: has results for the seeds {ran}. Choose among them.")
+    assignments = parse_assignments(value for flag, value in flags if flag == "--set")
+    request = Request(
+        file,
+        out or Path("runs", f"verify-{claimed.file_stem}"),
+        data,
+        {"seed": seed or ran},
+        # A name of its own, so that a run folder keeps the rows that it has.
+        {**assignments, "name": f"verify-{claimed.id}"},
+        limit=next((int(value) for flag, value in flags if flag == "--limit"), None),
+        plugins=tuple(plugins or ()),
+        document={},
+    )
+    session = Session(request)
+    launch(session, Resources(device))
+    again = next(e for e in entries_of(session.folder) if e.suite == session.suite.name)
+    print(*aligned(["seed", "entry", "now", "difference"], differences(claimed, again)), sep="\n")
+    problems = list(discrepancies(claimed, again, tolerance))
+    print("", *problems or [f"'{claimed.label}' is reproduced."], sep="\n")
+    if problems:
+        raise typer.Exit(1)

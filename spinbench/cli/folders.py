@@ -1,0 +1,97 @@
+"""The commands that read a run folder. None of them imports torch."""
+
+import sys
+from collections import Counter
+from contextlib import suppress
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from filelock import Timeout
+from typer import Option
+
+from spinbench.cli.arguments import RunDir
+from spinbench.parallel.queue import live_jobs, submitted_jobs
+from spinbench.report.formats import aligned, render
+from spinbench.report.rows import read_rows
+from spinbench.store.folder import RunFolder
+from spinbench.store.survey import needless, survey
+
+_STATES = ("done", "running", "waiting", "failed", "blocked")
+_MOST_WAITING_SHOWN = 20
+
+
+class Format(StrEnum):
+    table = "table"
+    markdown = "markdown"
+    latex = "latex"
+    csv = "csv"
+    json = "json"
+
+
+def results(
+    folder: RunDir,
+    style: Annotated[
+        Format, Option("--format", help="csv and json have a row per seed; the rest aggregate.")
+    ] = Format.table,
+    metrics: Annotated[
+        str | None, Option(metavar="A,B", help="The columns of an aggregated table.")
+    ] = None,
+) -> None:
+    """Print the results in a run folder."""
+    columns = [name.strip() for name in (metrics or "").split(",") if name.strip()]
+    print(render(read_rows(RunFolder(folder.expanduser())), style, columns))
+
+
+def status(
+    folder: RunDir,
+    everything: Annotated[bool, Option("--all", help="List every stage, done ones too.")] = False,
+) -> None:
+    """Show which stages are done, running, waiting and failed."""
+    run = RunFolder(folder.expanduser())
+    stages = survey(run)
+    counts, body = Counter[str](), []
+    for stage in stages:
+        counts[stage.state] += 1
+        surplus = (
+            stage.state in ("waiting", "blocked") and counts[stage.state] > _MOST_WAITING_SHOWN
+        )
+        if everything or not (stage.state == "done" or surplus):
+            saved, planned = stage.epochs
+            body.append([stage.title, stage.state, f"{saved}/{planned}" if saved else ""])
+    if body:
+        print(*aligned(["stage", "state", "epochs"], body), "", sep="\n")
+    for stage in stages:
+        if stage.state == "failed":
+            print(f"{stage.title}: {stage.failure}\n  log: {run.stage(stage.name).log}\n")
+    print(", ".join(f"{counts[state]} {state}" for state in _STATES) + ".")
+    with suppress(OSError):
+        if live := live_jobs(submitted_jobs(run)):
+            print(f"Slurm jobs in the queue: {' '.join(live)}")
+
+
+def clean(
+    folder: RunDir,
+    yes: Annotated[bool, Option("--yes", "-y", help="Delete without asking.")] = False,
+) -> None:
+    """Show the weights and checkpoints that no result needs, and then delete them."""
+    run = RunFolder(folder.expanduser())
+    found, graph = needless(run), run.graph()
+    if not found:
+        print("Nothing to delete.")
+        return
+    sizes = {name: sum(file.stat().st_size for file in files) for name, files in found.items()}
+    body = [
+        [graph.get(name, {}).get("title", "-"), f"stages/{name}", f"{size / 1e6:.1f}"]
+        for name, size in sizes.items()
+    ]
+    print(*aligned(["weights and checkpoints of", "folder", "MB"], body), sep="\n")
+    total = f"{sum(sizes.values()) / 1e6:.1f} MB"
+    if not (yes or (sys.stdin.isatty() and typer.confirm(f"Delete {total}?", err=True))):
+        print(f"Nothing was deleted. Add --yes to free {total}.")
+        return
+    # Asked again, as a run may have begun while the question stood.
+    for name in found.keys() & needless(run).keys():
+        with suppress(Timeout), run.stage(name).lock(timeout=0):
+            run.stage(name).free()
+    print(f"Freed {total}. Records are kept, and a stage is trained again if it is ever needed.")

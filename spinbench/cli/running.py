@@ -1,0 +1,103 @@
+"""The commands that take a suite."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from spinbench.cli.arguments import Data, Device, Epochs, Limit, Only, Out, Set, SuiteArgument
+
+if TYPE_CHECKING:
+    from spinbench.execution.session import Session
+
+_RESUME = "Stopped. Repeat the command to resume from the last epoch."
+_REJOIN = "Stopped watching. Submitted jobs go on: repeat the command to follow or resume them."
+
+
+def run(
+    suite: SuiteArgument,
+    out: Out = None,
+    data: Data = None,
+    only: Only = None,
+    assignments: Set = None,
+    epochs: Epochs = None,
+    limit: Limit = None,
+    device: Device = "auto",
+    jobs: Annotated[
+        int | None, Option(metavar="N", min=1, help="Worker processes.  [default: one per device]")
+    ] = None,
+    compiled: Annotated[
+        bool, Option("--compile", help="Train through torch.compile, with CUDA graphs on a GPU.")
+    ] = False,
+    executor: Annotated[str, Option(metavar="NAME", help="local or slurm.")] = "local",
+    machine: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="Slurm's settings.  [default: ~/.config/spinbench/machine.toml]"
+        ),
+    ] = None,
+) -> None:
+    """Run a suite and print its results. Repeat the command to resume."""
+    try:
+        from spinbench.parallel.launch import Resources, launch
+        from spinbench.report.formats import render
+
+        session = _open_session(suite, out, data, only, assignments, epochs, limit)
+        resources = Resources(device, jobs, compiled, executor, machine)
+        rows = launch(session, resources, say=lambda line: print(line, file=sys.stderr))
+    except KeyboardInterrupt:
+        print(_REJOIN if executor == "slurm" else _RESUME, file=sys.stderr)
+        raise typer.Exit(130) from None
+    print(render(rows, "table"))
+    if any(row["status"] != "ok" for row in rows):
+        raise typer.Exit(1)
+
+
+def plan(
+    suite: SuiteArgument,
+    out: Out = None,
+    data: Data = None,
+    only: Only = None,
+    assignments: Set = None,
+    epochs: Epochs = None,
+    limit: Limit = None,
+) -> None:
+    """Show what would run, what is shared and what is cached."""
+    from spinbench.cli.listings import describe_plan
+
+    print(describe_plan(_open_session(suite, out, data, only, assignments, epochs, limit)))
+
+
+def prepare(
+    suite: SuiteArgument,
+    out: Out = None,
+    data: Data = None,
+    only: Only = None,
+    assignments: Set = None,
+    epochs: Epochs = None,
+    limit: Limit = None,
+) -> None:
+    """Fetch and check a suite's data, so that it can then run offline."""
+    from spinbench.cli.listings import describe_splits
+
+    session = _open_session(suite, out, data, only, assignments, epochs, limit)
+    print(describe_splits(session.prepare()))
+
+
+def _open_session(
+    suite: str,
+    out: Path | None,
+    data: Path | None,
+    only: list[str] | None,
+    assignments: list[str] | None,
+    epochs: int | None,
+    limit: int | None,
+) -> "Session":
+    from spinbench.execution.request import Request
+    from spinbench.execution.session import Session
+    from spinbench.suite.flags import parse_assignments, parse_selection
+
+    selection, overrides = parse_selection(only or ()), parse_assignments(assignments or ())
+    return Session(Request(suite, out, data, selection, overrides, epochs, limit))

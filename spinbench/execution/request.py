@@ -1,0 +1,22 @@
+"""What a command asks for, in a form from which another process can plan the same stages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Request:
+    suite: str | Path
+    out: str | Path | None = None
+    data: str | Path | None = None
+    only: Mapping[str, Any] | None = None
+    assignments: Mapping[str, Any] | None = None
+    epochs: int | None = None
+    limit: int | None = None
+    plugins: tuple[Path, ...] = ()
+    document: Mapping[str, Any] | None = None
+    """The suite as it was read, so that editing the file changes no job that is queued."""
+    splits: Mapping[str, Any] | None = None
+    """What `prepare` found, so that no other process has to."""

@@ -1,0 +1,1 @@
+"""Submitted results: their format, their ranking, and the site. None of it needs torch."""

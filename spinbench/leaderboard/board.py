@@ -1,0 +1,109 @@
+"""A board's folder. An entry is data: reading one imports no plugin and runs nothing."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from spinbench.errors import InputError
+from spinbench.leaderboard.entry import FORMAT, Entry, slug
+from spinbench.store.files import replacing
+
+MOST_BYTES = 2**20
+_MOST_PROBLEMS_SHOWN = 20
+
+
+def read_entry(path: Path) -> Entry:
+    try:
+        if path.is_symlink() or not path.is_file():
+            raise InputError(f"{path}: is not a plain file. Give an entry's JSON file.")
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(f"{path}: is over 1 MiB, too large for an entry. Remove it.")
+        document = json.loads(path.read_bytes(), object_pairs_hook=_unrepeated)
+        version = document.get("format") if isinstance(document, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(
+                f"{path}: has format {version}, and this spinbench reads up to {FORMAT}. "
+                "Upgrade it."
+            )
+        return Entry.model_validate_json(json.dumps(document, allow_nan=False))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        message = problem["msg"].removeprefix("Value error, ")
+        advice = "" if message.endswith(".") else ". Write it again with `leaderboard add`."
+        raise InputError(": ".join(filter(None, (str(path), where, message))) + advice) from None
+    except InputError:
+        raise
+    except (OSError, RecursionError, ValueError) as error:
+        raise InputError(
+            f"{path}: is not an entry's JSON ({error}). Write it again with `leaderboard add`."
+        ) from None
+
+
+def read_board(folder: Path) -> dict[Path, Entry]:
+    """Every entry, or one error that names each file that is wrong."""
+    if not folder.is_dir():
+        raise InputError(f"{folder}: there is no board here. Give --board, or add a run first.")
+    entries: dict[Path, Entry] = {}
+    homes: dict[str, Path] = {}
+    problems = []
+    for path in sorted(folder.rglob("*.json")):
+        try:
+            entries[path] = read_entry(path)
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        if (twin := homes.setdefault(entries[path].id, path)) != path:
+            problems.append(f"{path}: is a duplicate of {twin}. Remove one.")
+    if problems:
+        more = len(problems) - _MOST_PROBLEMS_SHOWN
+        raise InputError(
+            "\n".join(problems[:_MOST_PROBLEMS_SHOWN] + [f"and {more} more."] * (more > 0))
+        )
+    return entries
+
+
+def add_entries(folder: Path, entries: Iterable[Entry], replace: bool) -> list[tuple[str, Path]]:
+    """Writes all or none. Returns what happened to each file."""
+    on_board = read_board(folder) if folder.exists() else {}
+    known = {entry.id: (path, entry) for path, entry in on_board.items()}
+    texts, outcomes = {}, []
+    for entry in entries:
+        fresh = folder / f"{slug(entry.plugins.task.name)}-{slug(entry.plugins.model.name)}"
+        path, before = known.get(entry.id, (fresh / f"{entry.file_stem}.json", None))
+        if before and _holds(before, entry):
+            outcomes.append(("unchanged", path))
+            continue
+        if before and not (replace or _holds(entry, before)):
+            raise InputError(
+                f"{path}: already holds other results for '{entry.label}' under these settings. "
+                "Add --replace to overwrite them, or give yours another label."
+            )
+        texts[path] = entry.model_dump_json(indent=1) + "\n"
+        if len(texts[path].encode()) > MOST_BYTES:
+            raise InputError(f"'{entry.label}': would be over 1 MiB. Declare fewer seeds.")
+        known[entry.id] = path, entry
+        outcomes.append(("updated" if before else "added", path))
+    for path, text in texts.items():
+        with replacing(path) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+    return outcomes
+
+
+def _holds(larger: Entry, smaller: Entry) -> bool:
+    """Whether `larger` declares all the seeds of `smaller`, and has all its outcomes."""
+    own = {run.seed: (run.status, run.metrics) for run in larger.runs}
+    return all(
+        run.seed in own and (run.status == "missing" or own[run.seed] == (run.status, run.metrics))
+        for run in smaller.runs
+    )
+
+
+def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A repeated key could show a reviewer one value and the board another."""
+    if len(table := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return table

@@ -1,0 +1,83 @@
+"""Where the marks of the site's plots go, in per cent of their box."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from spinbench.leaderboard import rules
+from spinbench.leaderboard.standings import Standing, Table
+
+_MOST_NAMED, _MOST_POINTS = 14, 500
+_LABEL_WIDTH, _LABEL_HEIGHT = 45, 7
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, values: Sequence[float], least_span: float = 0.0) -> "Axis":
+        low, high = min(values), max(values)
+        span = max(high - low, least_span) or abs(high) / 10 or 1.0
+        return cls((low + high) / 2 - 0.56 * span, (low + high) / 2 + 0.56 * span)
+
+    def place(self, value: float) -> float:
+        return round(100 * (value - self.low) / (self.high - self.low or 1), 1)
+
+    def ticks(self) -> list[float]:
+        rough = (self.high - self.low) / 5 or 1
+        unit = 10.0 ** math.floor(math.log10(rough))
+        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
+        return [
+            n * step for n in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
+        ]
+
+
+@dataclass(frozen=True)
+class Point:
+    standing: Standing
+    x: float
+    y: float
+    named: bool
+
+
+@dataclass(frozen=True)
+class CostPlot:
+    metric: str
+    points: list[Point]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+
+
+def intervals(table: Table) -> dict[str, tuple[float, float, float]]:
+    """By entry id: the ends and the middle of its NLL's interval, on one axis for the table."""
+    spans = {
+        standing.entry.id: (nll.mean - (nll.margin or 0), nll.mean, nll.mean + (nll.margin or 0))
+        for standing in table.standings
+        if (nll := standing.metrics.get(rules.RANKED_BY))
+    }
+    axis = Axis.around([value for span in spans.values() for value in span] or [0.0])
+    return {key: (axis.place(a), axis.place(b), axis.place(c)) for key, (a, b, c) in spans.items()}
+
+
+def cost_plot(table: Table, metric: str) -> CostPlot | None:
+    """Cost is on a log scale. A point is named if no better entry's name is in the way."""
+    shown = [standing for standing in table.standings if metric in standing.metrics][:_MOST_POINTS]
+    if len(shown) < 2:
+        return None
+    costs = [math.log10(max(standing.seconds or 0, 0.01)) for standing in shown]
+    values = [standing.metrics[metric].mean for standing in shown]
+    across, up = Axis.around(costs, least_span=0.7), Axis.around(values)
+    points: list[Point] = []
+    named: list[Point] = []
+    for standing, cost, value in zip(shown, costs, values, strict=True):
+        x, y = across.place(cost), 100 - up.place(value)
+        crowded = any(abs(p.x - x) < _LABEL_WIDTH and abs(p.y - y) < _LABEL_HEIGHT for p in named)
+        points.append(Point(standing, x, y, len(named) < _MOST_NAMED and not crowded))
+        named += points[-1:] * points[-1].named
+    factors = (1, 2, 5) if across.high - across.low < 2 else (1,)
+    powers = range(math.floor(across.low), math.ceil(across.high))
+    marks = [(across.place(p + math.log10(f)), f"{f * 10.0**p:g}") for p in powers for f in factors]
+    y_ticks = [(100 - up.place(tick), f"{tick:.6g}") for tick in up.ticks()]
+    return CostPlot(metric, points, [mark for mark in marks if 0 <= mark[0] <= 100], y_ticks)

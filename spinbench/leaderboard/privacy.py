@@ -1,0 +1,36 @@
+"""Keeping a submitter's folders, and so their user name, out of an entry."""
+
+import re
+from collections.abc import Mapping
+from pathlib import PureWindowsPath
+from typing import Any
+
+_START = r"(?:~[\w.-]*|[A-Za-z]:|\.\.)?[\\/]"
+_WITHIN_TEXT = re.compile(rf"""(?<![\w:/.]){_START}(?:[^\s\\/'"]*[\\/])+""")
+_QUOTED = re.compile(rf"""(?<=['"]){_START}[^'"]*[\\/]""")
+
+
+def local_paths(value: Any) -> set[str]:
+    """The strings, at any depth, that are absolute paths or lead out of the working folder."""
+    if isinstance(value, str):
+        return {value} if re.match(_START + ".", value) else set()
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    return (
+        {path for item in value for path in local_paths(item)} if isinstance(value, list) else set()
+    )
+
+
+def without_paths(value: Any, paths: set[str]) -> Any:
+    """A copy in which each of `paths`, wherever it stands, is cut down to its last part."""
+    if isinstance(value, str):
+        for path in sorted(paths, key=len, reverse=True):
+            value = value.replace(path, PureWindowsPath(path).name or "folder")
+        return value
+    if isinstance(value, Mapping):
+        return {without_paths(k, paths): without_paths(v, paths) for k, v in value.items()}
+    return [without_paths(item, paths) for item in value] if isinstance(value, list) else value
+
+
+def message_without_paths(message: str) -> str:
+    return _WITHIN_TEXT.sub("", _QUOTED.sub("", message))

@@ -1,0 +1,1 @@
+"""The HTML that the leaderboard and a run's report share."""

@@ -1,0 +1,1 @@
+"""Running one plan in several processes, on this machine or under Slurm."""

@@ -1,0 +1,50 @@
+"""The settings of a cluster. They belong to no suite, and enter no key."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from spinbench.errors import InputError
+from spinbench.options import Options, Place, parse_options, show
+from spinbench.suite.document import read_document
+
+OneLine = Annotated[str, Field(pattern=r"^[^\r\n]+$")]
+
+
+class SlurmSettings(Options):
+    """`[slurm]`."""
+
+    partition: OneLine | None = None
+    account: OneLine | None = None
+    gpus: NonNegativeInt = 0
+    cpus: PositiveInt = 1
+    memory_gb: PositiveFloat | None = None
+    minutes: Annotated[int, Field(ge=5)] = 240
+    max_jobs: PositiveInt = 8
+    fits_per_job: PositiveInt = 4
+    setup: list[str] = []
+    options: dict[Annotated[str, Field(pattern=r"^[a-z][a-z-]*$")], OneLine | int | bool] = {}
+
+
+class _MachineFile(Options):
+    slurm: Any = {}
+
+
+def read_slurm_settings(given: str | Path | None) -> SlurmSettings:
+    """From `--machine`, else SPINBENCH_MACHINE, else the user's configuration folder."""
+    home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    usual = home / "spinbench" / "machine.toml"
+    path = Path(given or os.environ.get("SPINBENCH_MACHINE") or usual).expanduser()
+    if not path.exists():
+        if path == usual and not given:
+            return SlurmSettings()
+        raise InputError(f"{path}: no such machine settings file. Correct --machine.")
+    document, place = read_document(path), Place(str(path))
+    for key in document.keys() & SlurmSettings.model_fields.keys():
+        (place / key).fail("belongs under [slurm]. Add that line above it.")
+    table = parse_options(_MachineFile, document, place).slurm
+    if not isinstance(table, dict):
+        (place / "slurm").fail(f"must be a table, [slurm], not {show(table)}.")
+    return parse_options(SlurmSettings, table, place / "slurm")
