@@ -57,6 +57,7 @@ class Catalog:
         self._root, self._suite_folder = root, suite_folder
         self._splits: dict[str, Split] = {}
         self.standardization = cache(lambda ref: statistics.standardization(self.get(ref)))
+        self.fingerprint = cache(lambda ref: self.summary(ref)["fingerprint"])
         self.observations = cache(lambda ref: statistics.observations(self.get(ref)))
 
     def get(self, ref: SplitRef) -> Split:

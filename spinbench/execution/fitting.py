@@ -41,7 +41,9 @@ class _Trainer:
         job, settings = self.job, self.job.stage.experiment.settings.fit
 
         def validation_nll() -> float:
-            predictor = _predictor(job, job.stage.experiment, module, settings.validation_samples)
+            predictor = method_predictor(
+                job, job.stage.experiment, module, settings.validation_samples
+            )
             return job.validation_nll(predictor, settings.validation_average)
 
         objective = Objective(
@@ -92,10 +94,10 @@ def fitted_predictor(job: Job, fit: Stage) -> Predictor:
     setup = _setup(job, fit.experiment, lambda _: job.network())
     module = restore(fit.experiment.method.plugin, setup, job.load(fit)["module"])
     samples = job.stage.experiment.settings.evaluate.samples
-    return _predictor(job, fit.experiment, module.to(job.device), samples)
+    return method_predictor(job, fit.experiment, module.to(job.device), samples)
 
 
-def _predictor(job: Job, experiment: Experiment, module: nn.Module, count: int) -> Predictor:
+def method_predictor(job: Job, experiment: Experiment, module: nn.Module, count: int) -> Predictor:
     method, settings = experiment.method.plugin, experiment.settings.fit
     if settings.batch_norm == "running" or not (
         method.reads is None or "batch_norm" in method.reads

@@ -10,7 +10,7 @@ from spinbench.contracts.task import DataInfo
 from spinbench.errors import InputError, suggest
 from spinbench.execution.fitting import restore
 from spinbench.options import Place
-from spinbench.registry.registry import Registry
+from spinbench.registry.registry import Choice, Registry
 from spinbench.report.rows import as_tuned, resolve_row
 from spinbench.store.folder import RunFolder
 from spinbench.store.tensors import read_tensors
@@ -21,7 +21,10 @@ _SELECTORS = ("suite", "benchmark", "task", "model", "method", "prior", "label",
 
 
 def load_fit(run: RunFolder, wanted: Mapping[str, Any], registry: Registry) -> nn.Module:
-    row = as_tuned(run, _find_row(run, wanted))
+    return load_row(run, as_tuned(run, _find_row(run, wanted)), registry)
+
+
+def load_row(run: RunFolder, row: Mapping[str, Any], registry: Registry) -> nn.Module:
     folder = run.stage(row["fit"])
     record = folder.intact_record()
     if record is None:
@@ -32,15 +35,7 @@ def load_fit(run: RunFolder, wanted: Mapping[str, Any], registry: Registry) -> n
 
     def plugin(kind: str) -> Any:
         described = row["settings"][kind]
-        if described is None:
-            return None
-        if described["name"] not in registry.names(kind):
-            raise InputError(
-                f"{run.path}: needs the {kind} '{described['name']}'. Install it, or name its "
-                'file: plugins=["my_plugin.py"].'
-            )
-        place = Place(str(run.path), kind)
-        return registry.choose(kind, described["name"], described["options"], place).plugin
+        return described and stored_choice(run, kind, described, registry).plugin
 
     data, model = record["data"], plugin("model")
     info = DataInfo(data["kind"], tuple(data["input_shape"]), data["outputs"])
@@ -50,6 +45,19 @@ def load_fit(run: RunFolder, wanted: Mapping[str, Any], registry: Registry) -> n
         settings, plugin("prior"), lambda _: TaskNetwork(model.build(info), info, precision), info
     )
     return restore(plugin("method"), setup, read_tensors(folder.weights)[0]["module"])
+
+
+def stored_choice(
+    run: RunFolder, kind: str, described: Mapping[str, Any], registry: Registry
+) -> Choice[Any]:
+    if described["name"] not in registry.names(kind):
+        raise InputError(
+            f"{run.path}: needs the {kind} '{described['name']}'. Install it, or name its file: "
+            'with --plugins, or in Python plugins=["my_plugin.py"].'
+        )
+    return registry.choose(
+        kind, described["name"], described["options"], Place(str(run.path), kind)
+    )
 
 
 def _find_row(run: RunFolder, wanted: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from spinbench.errors import InputError
-from spinbench.leaderboard.entry import FORMAT, Entry, slug
-from spinbench.store.files import replacing
+from spinbench.leaderboard.entry import FORMAT, Entry
+from spinbench.store.files import replacing, slug
 
 MOST_BYTES = 2**20
 _MOST_PROBLEMS_SHOWN = 20

@@ -27,7 +27,8 @@ def spell(estimate: Estimate | None, signed: bool = False) -> str:
 def conditions(table: Table) -> list[str]:
     terms, entry = table.group.terms, table.example
     epochs = terms["epochs"]
-    words = [f"{epochs} fit epochs" if epochs else f"{entry.settings.dense.epochs} dense epochs"]
+    count, stage = (epochs, "fit") if epochs else (entry.settings.dense.epochs, "dense")
+    words = [f"{count} {stage} epoch" + "s" * (count != 1)]
     words += [f"{terms['passes']} passes each"] * (terms["passes"] not in (None, 1))
     return words + [f"KL weight {terms['kl_weight']}"] * (terms["kl_weight"] is not None)
 

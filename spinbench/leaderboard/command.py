@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from spinbench.leaderboard.entry import COMMAND_START
+from spinbench.store.files import slug
 from spinbench.suite.settings import TABLES, Settings
 
 
@@ -32,7 +33,8 @@ def reproducing_command(entry: Mapping[str, Any], limit: int | None) -> str:
     if not plugins["pruner"]:
         del tables["finetune"], tables["prune"]
     keys = {
-        "name": entry["suite"],
+        # Not the suite's own name, whose run folder it would take over.
+        "name": f"reproduce-{slug(entry['label'])}",
         "protocol": entry["protocol"],
         "precision": settings.precision,
         "seeds": entry["seeds"],

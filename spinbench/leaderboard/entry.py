@@ -11,6 +11,7 @@ from spinbench.hashing import digest
 from spinbench.leaderboard import rules
 from spinbench.leaderboard.privacy import local_paths
 from spinbench.options import Options
+from spinbench.store.files import slug
 from spinbench.suite.settings import Settings
 
 FORMAT = 1
@@ -155,8 +156,3 @@ class Entry(Options):
     @property
     def file_stem(self) -> str:
         return f"{slug(self.label)}-{self.id}"
-
-
-def slug(text: str) -> str:
-    """Safe as a file name on any system."""
-    return re.sub("[^a-z0-9]+", "-", text.lower())[:40].strip("-") or "entry"

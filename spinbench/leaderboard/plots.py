@@ -8,7 +8,7 @@ from spinbench.leaderboard import rules
 from spinbench.leaderboard.standings import Standing, Table
 
 _MOST_NAMED, _MOST_POINTS = 14, 500
-_LABEL_WIDTH, _LABEL_HEIGHT = 45, 7
+_LABEL_HEIGHT = 7
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Point:
     standing: Standing
     x: float
     y: float
-    named: bool
+    label_y: float | None
 
 
 @dataclass(frozen=True)
@@ -62,22 +62,31 @@ def intervals(table: Table) -> dict[str, tuple[float, float, float]]:
 
 
 def cost_plot(table: Table, metric: str) -> CostPlot | None:
-    """Cost is on a log scale. A point is named if no better entry's name is in the way."""
+    """Cost is on a log scale. The best entries are named in the margin."""
     shown = [standing for standing in table.standings if metric in standing.metrics][:_MOST_POINTS]
     if len(shown) < 2:
         return None
     costs = [math.log10(max(standing.seconds or 0, 0.01)) for standing in shown]
     values = [standing.metrics[metric].mean for standing in shown]
     across, up = Axis.around(costs, least_span=0.7), Axis.around(values)
-    points: list[Point] = []
-    named: list[Point] = []
-    for standing, cost, value in zip(shown, costs, values, strict=True):
-        x, y = across.place(cost), 100 - up.place(value)
-        crowded = any(abs(p.x - x) < _LABEL_WIDTH and abs(p.y - y) < _LABEL_HEIGHT for p in named)
-        points.append(Point(standing, x, y, len(named) < _MOST_NAMED and not crowded))
-        named += points[-1:] * points[-1].named
+    heights = [100 - up.place(value) for value in values]
+    labels = _spread(heights[:_MOST_NAMED])
+    points = [
+        Point(standing, across.place(cost), height, labels.get(index))
+        for index, (standing, cost, height) in enumerate(zip(shown, costs, heights, strict=True))
+    ]
     factors = (1, 2, 5) if across.high - across.low < 2 else (1,)
     powers = range(math.floor(across.low), math.ceil(across.high))
     marks = [(across.place(p + math.log10(f)), f"{f * 10.0**p:g}") for p in powers for f in factors]
     y_ticks = [(100 - up.place(tick), f"{tick:.6g}") for tick in up.ticks()]
     return CostPlot(metric, points, [mark for mark in marks if 0 <= mark[0] <= 100], y_ticks)
+
+
+def _spread(heights: Sequence[float]) -> dict[int, float]:
+    """By index, the nearest heights in the same order at which labels don't overlap."""
+    order, placed, floor = sorted(range(len(heights)), key=heights.__getitem__), {}, 0.0
+    for position, index in enumerate(order):
+        ceiling = 100 - _LABEL_HEIGHT * (len(order) - 1 - position)
+        placed[index] = round(min(max(heights[index], floor), ceiling), 1)
+        floor = placed[index] + _LABEL_HEIGHT
+    return placed

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from spinbench.suite.settings import Averaging
 
-_BINS = 15
+BINS = 15
 _TEMPERATURE_RANGE = (0.05, 20.0)
 
 
@@ -33,17 +33,21 @@ def brier(log_probs: Tensor, labels: Tensor) -> float:
     return (log_probs.exp() - truth).square().sum(1).mean().item()
 
 
-def ece(log_probs: Tensor, labels: Tensor, bins: int = _BINS) -> float:
+def ece(log_probs: Tensor, labels: Tensor, bins: int = BINS) -> float:
     """Top-label calibration error."""
     log_confidence, predicted = log_probs.max(1)
     gaps = calibration_gaps(log_confidence.exp(), predicted == labels, bins)
     return gaps.abs().sum().item() / len(labels)
 
 
-def calibration_gaps(confidence: Tensor, right: Tensor, bins: int = _BINS) -> Tensor:
-    """Right answers less summed confidence, in equal bins that each include their upper edge."""
-    index = ((confidence * bins).ceil().long() - 1).clamp(0, bins - 1)
-    return torch.bincount(index, right.double() - confidence, bins)
+def calibration_gaps(confidence: Tensor, right: Tensor, bins: int = BINS) -> Tensor:
+    """Right answers less summed confidence, by bin."""
+    return torch.bincount(bin_of(confidence, bins), right.double() - confidence, bins)
+
+
+def bin_of(confidence: Tensor, bins: int = BINS) -> Tensor:
+    """Equal bins, each of which includes its upper edge."""
+    return ((confidence * bins).ceil().long() - 1).clamp(0, bins - 1)
 
 
 def aurc(log_probs: Tensor, labels: Tensor) -> float:

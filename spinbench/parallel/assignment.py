@@ -56,7 +56,7 @@ class Assignment:
     def _recheck(self, session: Session, stages: Iterable[Stage]) -> None:
         for ref in {ref for stage in stages for ref in stage.splits.values()}:
             expected = (self.request.splits or {})[ref.id]["fingerprint"]
-            if session.catalog.summary(ref)["fingerprint"] != expected:
+            if session.catalog.fingerprint(ref) != expected:
                 raise InputError(
                     f"{ref.task.name} ({ref.title}): is not what it was when the job was "
                     "submitted. Give every node the same data, and repeat the command."

@@ -54,7 +54,7 @@ def render(rows: Sequence[Row], style: str, metrics: Sequence[str] = ()) -> str:
     if style == "json":
         return json.dumps(with_all_columns(rows), indent=1)
     if style == "csv":
-        return _csv(with_all_columns(rows))
+        return csv_text(with_all_columns(rows))
     return render_summaries(summarize_rows(rows, metrics), style)
 
 
@@ -133,7 +133,7 @@ def _latex(summary: Summary) -> str:
     )
 
 
-def _csv(rows: Sequence[Row]) -> str:
+def csv_text(rows: Sequence[Row]) -> str:
     def inert(value: object) -> object:
         # A spreadsheet would run such a cell as a formula.
         risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -29,6 +30,11 @@ def replacing(path: Path) -> Iterator[Path]:
         raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def slug(text: str, length: int = 40) -> str:
+    """Users' text as a file name that is safe on any system."""
+    return re.sub("[^a-z0-9]+", "-", text.lower())[:length].strip("-") or "unnamed"
 
 
 def is_out_of_space(error: BaseException) -> bool:

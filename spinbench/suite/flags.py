@@ -1,14 +1,14 @@
 """The command-line flags that change a suite or select from it."""
 
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from spinbench.errors import suggest
 from spinbench.options import Place
-from spinbench.suite.experiment import Experiment
 from spinbench.suite.layers import Layer, SuiteKeys, check_layer, with_dotted
 
+T = TypeVar("T")
 _SELECTORS = ("task", "model", "prior", "method", "seed", "label")
 
 
@@ -49,9 +49,12 @@ def flag_layers(assignments: Mapping[str, Any], epochs: int | None) -> list[Laye
     return layers
 
 
-def select(experiments: Sequence[Experiment], only: Mapping[str, Any]) -> list[Experiment]:
-    identities = [experiment.identity() for experiment in experiments]
-    chosen = list(zip(experiments, identities, strict=True))
+def select(
+    items: Sequence[T], identify: Callable[[T], Mapping[str, Any]], only: Mapping[str, Any]
+) -> list[T]:
+    """The experiments, or the rows of a run, that `--only` leaves."""
+    identities = list(map(identify, items))
+    chosen = list(zip(items, identities, strict=True))
     for key, given in only.items():
         place = Place("--only", key)
         if key not in _SELECTORS:
@@ -65,7 +68,7 @@ def select(experiments: Sequence[Experiment], only: Mapping[str, Any]) -> list[E
         chosen = [pair for pair in chosen if str(pair[1][key]) in wanted]
     if not chosen:
         Place("--only").fail("nothing in the suite matches all of these together. Drop one.")
-    return [experiment for experiment, _ in chosen]
+    return [item for item, _ in chosen]
 
 
 def _split(text: str, flag: str, example: str) -> tuple[str, str]:

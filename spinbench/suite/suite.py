@@ -64,4 +64,11 @@ def load_suite(
         if titles[benchmark.title] > 1:
             benchmark.title += f" #{titles[benchmark.title]}"
         experiments += benchmark.experiments()
-    return Suite(name, path, registry, experiments, select(experiments, only or {}), top.values)
+    return Suite(
+        name,
+        path,
+        registry,
+        experiments,
+        select(experiments, Experiment.identity, only or {}),
+        top.values,
+    )

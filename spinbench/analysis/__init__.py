@@ -1,0 +1,1 @@
+"""Figures, and their numbers, from a finished run. Nothing here trains."""

@@ -1,0 +1,41 @@
+"""Each stage's losses by epoch."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from spinbench.analysis.exhibit import Exhibit, legend_below, panels, series
+from spinbench.analysis.study import NotApplicableError, Study
+
+_CURVES = {"nll": "Training NLL", "kl": "KL term", "validation_nll": "Validation NLL"}
+
+
+def analyze(study: Study) -> Iterator[Exhibit]:
+    stages: dict[str, str] = {}
+    for subject in study.first_seed:
+        if "dense" in subject.parents:
+            stages.setdefault(subject.parents["dense"], "dense network")
+        stages[subject.listed["fit"]] = subject.label
+    numbers: list[dict[str, Any]] = []
+    for name, label in stages.items():
+        record = study.subjects[0].run.stage(name).record() or {}
+        for number, history in enumerate(record.get("training", [])):
+            epochs = enumerate(history["epochs"], 1)
+            numbers += [{"label": label, "training": number, "epoch": n, **e} for n, e in epochs]
+    if not numbers:
+        raise NotApplicableError("it needs an entry that is trained by epochs")
+
+    curves = {key: title for key, title in _CURVES.items() if any(row[key] for row in numbers)}
+    figure, axes = panels(study.seed_title, len(curves), size=(3.0, 2.4))
+    for axis, (key, title) in zip(axes, curves.items(), strict=True):
+        for index, label in enumerate(dict.fromkeys(row["label"] for row in numbers)):
+            first = [row[key] for row in numbers if (row["label"], row["training"]) == (label, 0)]
+            look = series(index, label, markers=len(first) < 10)
+            axis.plot(
+                range(1, len(first) + 1), first if any(first) else [None] * len(first), **look
+            )
+        values = [row[key] for row in numbers if row[key]]
+        wide = min(values) > 0 and max(values) > 10 * min(values)
+        axis.set(xlabel="Epoch", ylabel=title, yscale="log" if wide else "linear")
+        axis.locator_params("x", integer=True)
+    legend_below(figure, axes[0])
+    yield Exhibit("curves", figure, numbers)

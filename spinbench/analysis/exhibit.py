@@ -1,0 +1,103 @@
+"""A figure with its numbers, and the style that all figures share."""
+
+import io
+import math
+import textwrap
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from spinbench.report.formats import csv_text
+from spinbench.store.files import replacing
+
+# Okabe and Ito's colours, which readers with colour blindness can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+GREY, SCALE = "#767676", "cividis"
+METRIC_NAMES = {"accuracy": "Accuracy", "rmse": "RMSE", "miou": "mIoU", "nll": "NLL"}
+_MARKERS, _DASHES = "osD^vP", ("-", "--", ":", "-.")
+_STYLE: Any = {
+    "font.size": 8.5,
+    "axes.titlesize": 9,
+    "figure.titlesize": 9.5,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 3.5,
+    "savefig.dpi": 200,
+    # Publishers refuse matplotlib's default Type 3 fonts.
+    "pdf.fonttype": 42,
+    "text.usetex": False,
+}
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    name: str
+    figure: Figure
+    numbers: Sequence[dict[str, Any]]
+
+    def picture(self, form: str) -> bytes:
+        buffer = io.BytesIO()
+        undated = {"CreationDate": None} if form == "pdf" else {}
+        self.figure.savefig(buffer, format=form, metadata=undated)
+        return buffer.getvalue()
+
+    def write(self, folder: Path, stem: str) -> Path:
+        columns = dict.fromkeys(key for row in self.numbers for key in row)
+        table = csv_text([{key: row.get(key) for key in columns} for row in self.numbers]) + "\n"
+        contents = {"png": self.picture("png"), "pdf": self.picture("pdf"), "csv": table.encode()}
+        for suffix, content in contents.items():
+            with replacing(folder / f"{stem}.{suffix}") as scratch:
+                scratch.write_bytes(content)
+        return folder / f"{stem}.png"
+
+
+def styled() -> AbstractContextManager[None]:
+    return mpl.rc_context(_STYLE)
+
+
+def panels(
+    title: str, count: int, columns: int = 4, size: tuple[float, float] = (2.6, 2.3), **shared: Any
+) -> tuple[Figure, list[Any]]:
+    """`count` axes in rows of `columns`, each of about `size` inches."""
+    columns = min(columns, count)
+    rows, width = math.ceil(count / columns), max(columns * size[0], 3.6)
+    figure = Figure((width, rows * size[1] + 0.5), layout="constrained")
+    figure.suptitle(plain(title, round(13 * width)))
+    axes = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    for spare in axes[count:]:
+        spare.set_visible(False)
+    return figure, axes[:count]
+
+
+def legend_below(figure: Figure, axis: Any) -> None:
+    """The figure grows to make room for it."""
+    handles, labels = axis.get_legend_handles_labels()
+    width, height = figure.get_size_inches()
+    columns = max(1, int(width / (0.55 + 0.065 * max(map(len, labels), default=1))))
+    figure.set_size_inches(width, height + 0.18 * math.ceil(len(labels) / columns))
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+
+
+def series(index: int, label: str, markers: bool = True) -> dict[str, Any]:
+    """A line's look. Markers and dashes tell lines apart where colours repeat, or in print."""
+    return {
+        "color": COLOURS[index % len(COLOURS)],
+        "marker": _MARKERS[index % len(_MARKERS)] * markers,
+        "linestyle": _DASHES[index // len(COLOURS) % len(_DASHES)],
+        # A legend leaves out a label that starts with an underscore.
+        "label": " " * label.startswith("_") + plain(label, 200),
+    }
+
+
+def plain(text: str, width: int = 32) -> str:
+    """Users' text, which matplotlib would take for mathematics between dollar signs."""
+    return textwrap.fill(text, width).replace("$", r"\$")

@@ -1,0 +1,46 @@
+"""The analyses by name, and running one over a run's benchmarks."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+
+from spinbench.analysis.exhibit import Exhibit, styled
+from spinbench.analysis.study import Effort, NotApplicableError, Study
+from spinbench.errors import InputError
+from spinbench.execution.allocator import keeping_freed_memory
+from spinbench.hashing import digest
+from spinbench.store.files import slug
+
+_log = logging.getLogger("spinbench")
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    with styled(), keeping_freed_memory(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def exhibits_of(kind: str, given: Study | Effort) -> Iterator[Exhibit]:
+    """Each kind is the module of its name."""
+    yield from import_module(f"spinbench.analysis.{kind}").analyze(given)
+
+
+def write_analysis(kind: str, studies: Sequence[Study], out: Path) -> Iterator[Path]:
+    """A benchmark that it does not apply to is passed over, unless all are."""
+    refusals = []
+    for study in studies:
+        # The digest tells apart titles that differ only in what a slug drops.
+        suffix = f"-{slug(study.title, 60)}-{digest(study.title)[:4]}"
+        try:
+            for exhibit in exhibits_of(kind, study):
+                yield exhibit.write(out, exhibit.name + suffix)
+        except NotApplicableError as reason:
+            refusals.append(f"{kind} does not apply to {study.title}: {reason}.")
+    if len(refusals) == len(studies):
+        raise InputError(refusals[0])
+    for refusal in refusals:
+        _log.warning(refusal)

@@ -1,0 +1,71 @@
+"""Results against sparsity (appendices D.2, D.4 and E-9)."""
+
+import re
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from spinbench.analysis.exhibit import GREY, METRIC_NAMES, Exhibit, legend_below, panels, series
+from spinbench.analysis.study import NotApplicableError, Study
+from spinbench.analysis.subject import Subject
+from spinbench.hashing import digest
+from spinbench.report.statistics import mean_and_margin
+
+
+def analyze(study: Study) -> Iterator[Exhibit]:
+    curves: dict[str, dict[Any, list[Subject]]] = {}
+    for subject in study.subjects:
+        if subject.listed["sparsity"] is not None:
+            points = curves.setdefault(digest(subject.listed["settings"] | {"task": None}), {})
+            points.setdefault(subject.label, []).append(subject)
+    if not curves:
+        raise NotApplicableError("it needs entries that prune, with grid = { sparsity = [...] }")
+    metrics = [name for name in METRIC_NAMES if name in study.subjects[0].row]
+    figure, axes = panels(study.title, len(metrics), size=(3.4, 2.6))
+    numbers = []
+    for index, points in enumerate(curves.values()):
+        name = re.sub(r"@([\d.]+|max)", "", next(iter(points)))
+        rows = sorted((_point(name, seeds, metrics) for seeds in points.values()), key=_sparsity)
+        numbers += rows
+        for axis, metric in zip(axes, metrics, strict=True):
+            _draw(axis, rows, metric, series(index, name))
+
+    dense = [subject for subject in study.subjects if subject.row["method"] == "dense"]
+    numbers += [_point("dense", dense, metrics)] if dense else []
+    maxima = [row["sparsity"] for row in numbers if row["is_maximum"]]
+    for axis, metric in zip(axes, metrics, strict=True):
+        if dense:
+            axis.axhline(numbers[-1][metric], color=GREY, linestyle="--", label="dense")
+        for number, maximum in enumerate(dict.fromkeys(maxima)):
+            label = "maximum sparsity (★), mean over seeds" if number == 0 else None
+            axis.axvline(maximum, color=GREY, linestyle=":", label=label)
+        axis.set(xlabel="Sparsity", ylabel=f"{METRIC_NAMES[metric]}, with 95 % interval")
+    legend_below(figure, axes[0])
+    yield Exhibit("sparsity", figure, numbers)
+
+
+def _point(name: str, seeds: Sequence[Subject], metrics: Sequence[str]) -> dict[str, Any]:
+    point = {
+        "series": name,
+        "sparsity": statistics.fmean(subject.row["sparsity"] or 0 for subject in seeds),
+        "is_maximum": seeds[0].listed["sparsity"] == "max",
+        "seeds": len(seeds),
+    }
+    for metric in metrics:
+        values = [subject.row[metric] for subject in seeds]
+        point[metric], point[f"{metric}_margin"] = mean_and_margin(values)
+    return point
+
+
+def _sparsity(row: dict[str, Any]) -> float:
+    return float(row["sparsity"])
+
+
+def _draw(axis: Any, rows: Sequence[dict[str, Any]], metric: str, look: dict[str, Any]) -> None:
+    star = {"marker": "*", "markersize": 10, "linestyle": ""}
+    for is_maximum, changes in ((False, {}), (True, star)):
+        if chosen := [row for row in rows if row["is_maximum"] == is_maximum]:
+            x, y = ([row[key] for row in chosen] for key in ("sparsity", metric))
+            margins = [row[f"{metric}_margin"] or 0 for row in chosen]
+            axis.errorbar(x, y, margins, elinewidth=0.7, capsize=2, **look | changes)
+            look = {**look, "label": None}

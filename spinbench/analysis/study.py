@@ -1,0 +1,95 @@
+"""What an analysis is given: one benchmark's finished rows, and how much work to do."""
+
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rich.console import Console
+from rich.progress import track
+
+from spinbench.analysis.subject import Subject
+from spinbench.data.catalog import Catalog
+from spinbench.data.location import data_root
+from spinbench.errors import InputError
+from spinbench.execution.device import choose_device
+from spinbench.registry.registry import Registry
+from spinbench.store.folder import RunFolder
+from spinbench.suite.flags import select
+
+T = TypeVar("T")
+_SECONDS_BETWEEN_LINES = 10
+
+
+class NotApplicableError(InputError):
+    """The message says what the analysis needs."""
+
+
+@dataclass(frozen=True)
+class Effort:
+    """None leaves each analysis its own default."""
+
+    size: int | None = None
+    samples: int | None = None
+    planes: int = 5
+    grid: int = 11
+
+
+@dataclass(frozen=True)
+class Study:
+    title: str
+    subjects: Sequence[Subject]
+    effort: Effort
+
+    @property
+    def first_seed(self) -> list[Subject]:
+        seed = min(subject.seed for subject in self.subjects)
+        return [subject for subject in self.subjects if subject.seed == seed]
+
+    @property
+    def seed_title(self) -> str:
+        return f"{self.title}, seed {self.first_seed[0].seed}"
+
+    def require_kind(self, *kinds: str) -> None:
+        if self.subjects[0].kind not in kinds:
+            raise NotApplicableError(f"it needs a {' or '.join(kinds)} task")
+
+
+def open_studies(
+    run: RunFolder,
+    only: Mapping[str, Any],
+    effort: Effort,
+    data: Path | None,
+    plugins: Sequence[Path],
+    device: str,
+) -> list[Study]:
+    rows = select(run.rows(), dict, only)
+    registry, catalog, chosen = Registry(plugins), Catalog(data_root(data)), choose_device(device)
+    several_suites = len({row["suite"] for row in rows}) > 1
+    groups: dict[str, list[Subject]] = {}
+    for row in rows:
+        subject = Subject(run, row, registry, catalog, chosen)
+        title = f"{row['suite']}: " * several_suites + row["benchmark"]
+        if subject.row["status"] == "ok":
+            groups.setdefault(title + " (partial data)" * row["partial"], []).append(subject)
+    if not groups:
+        raise InputError(
+            f"{run.path}: none of these rows has finished. Repeat its `spinbench run`."
+        )
+    return [Study(title, subjects, effort) for title, subjects in groups.items()]
+
+
+def progress(items: Sequence[T], what: str) -> Iterator[T]:
+    """A bar on a terminal, and a line now and then anywhere else."""
+    if sys.stderr.isatty():
+        console = Console(file=sys.stderr)
+        yield from track(items, what, console=console, transient=True)
+        return
+    said = time.monotonic()
+    for done, item in enumerate(items):
+        if time.monotonic() - said > _SECONDS_BETWEEN_LINES:
+            said = time.monotonic()
+            print(f"{what}: {done}/{len(items)}", file=sys.stderr, flush=True)
+        yield item

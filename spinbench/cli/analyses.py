@@ -1,0 +1,98 @@
+"""The commands that draw figures from a run folder."""
+
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from spinbench.cli.arguments import Data, Device, Only, Plugins, RunDir
+from spinbench.errors import InputError
+from spinbench.store.files import replacing
+from spinbench.store.folder import RunFolder
+
+
+class Kind(StrEnum):
+    sparsity = auto()
+    calibration = auto()
+    layers = auto()
+    embedding = auto()
+    landscape = auto()
+    robustness = auto()
+    segmentation = auto()
+    overpruning = auto()
+    curves = auto()
+    theory = auto()
+
+
+def analyze(
+    kind: Annotated[Kind, Argument(metavar="KIND", help=", ".join(Kind) + ".")],
+    folder: Annotated[
+        Path | None, Argument(metavar="DIR", help="A run folder. theory needs none.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="For the figures.  [default: DIR/analysis]")
+    ] = None,
+    only: Only = None,
+    size: Annotated[
+        int | None, Option(metavar="N", min=1, help="Test rows or images to use.")
+    ] = None,
+    samples: Annotated[
+        int | None, Option(metavar="N", min=1, help="Draws to predict with.")
+    ] = None,
+    planes: Annotated[int, Option(metavar="N", min=1, help="landscape: random planes.")] = 5,
+    grid: Annotated[int, Option(metavar="N", min=3, help="landscape: points on each side.")] = 11,
+    data: Data = None,
+    device: Device = "auto",
+    plugins: Plugins = None,
+) -> None:
+    """Write figures, as PNG and PDF, and their numbers as CSV. Nothing is trained."""
+    from spinbench.analysis.kinds import drawing, exhibits_of, write_analysis
+    from spinbench.analysis.study import Effort, open_studies
+    from spinbench.suite.flags import parse_selection
+
+    effort, home = Effort(size, samples, planes, grid), (folder or Path()).expanduser()
+    out = (out or home / "analysis").expanduser()
+    if out.is_file():
+        raise InputError(f"--out: {out} is a file. Name a folder.")
+    with drawing():
+        if kind == "theory":
+            written = (each.write(out, each.name) for each in exhibits_of(kind, effort))
+        elif folder is None:
+            raise InputError(
+                f"analyze {kind}: needs a run folder, as in: analyze {kind} runs/quick"
+            )
+        else:
+            selection = parse_selection(only or ())
+            studies = open_studies(RunFolder(home), selection, effort, data, plugins or (), device)
+            written = (path for path in write_analysis(kind, studies, out))
+        for path in written:
+            print(path, flush=True)
+
+
+def report(
+    folder: RunDir,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="The page.  [default: DIR/report.html]")
+    ] = None,
+    only: Only = None,
+    size: Annotated[int, Option(metavar="N", min=1, help="Test rows for calibration.")] = 1000,
+    data: Data = None,
+    device: Device = "auto",
+    plugins: Plugins = None,
+) -> None:
+    """Write the results, training curves and cheap analyses as one HTML page."""
+    from spinbench.analysis.kinds import drawing
+    from spinbench.analysis.page import report_page
+    from spinbench.analysis.study import Effort, open_studies
+    from spinbench.report.rows import resolve_row
+    from spinbench.suite.flags import parse_selection, select
+
+    run, selection = RunFolder(folder.expanduser()), parse_selection(only or ())
+    studies = open_studies(run, selection, Effort(size), data, plugins or (), device)
+    rows = [resolve_row(run, row) for row in select(run.rows(), dict, selection)]
+    out = (out or run.path).expanduser()
+    page = out if out.suffix in (".html", ".htm") else out / "report.html"
+    with drawing(), replacing(page) as scratch:
+        scratch.write_text(report_page(rows, studies, size), encoding="utf-8")
+    print(page)
