@@ -16,6 +16,8 @@ from spinbench.report.summary import Summary, summarize_rows
 WIDTH = 100
 _NARROWEST_LABEL = 20
 _FLOATS_AT_ONCE = 10
+_LATEX_ACCENTS = set("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327")
+_LATEX_EXTRAS = set("ßæÆøØłŁœŒ°µ×²³·\u2013\u2014\u2018\u2019\u201c\u201d…")
 _GAP = "  "
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -115,7 +117,7 @@ def _markdown(summary: Summary) -> str:
 
 def _latex(summary: Summary) -> str:
     def escaped(text: str) -> str:
-        return "".join(_LATEX.get(character, character) for character in _printable(text))
+        return "".join(map(_latex_character, unicodedata.normalize("NFC", _printable(text))))
 
     def line(cells: Sequence[str]) -> str:
         return " & ".join(map(escaped, cells)) + r" \\"
@@ -131,6 +133,15 @@ def _latex(summary: Summary) -> str:
             r"\end{table}",
         ]
     )
+
+
+def _latex_character(character: str) -> str:
+    """One that plain pdfLaTeX has no letter for is named by its number, and so stops no paper."""
+    if character in _LATEX:
+        return _LATEX[character]
+    base, *accents = list(unicodedata.normalize("NFD", character))
+    latin = base.isascii() and ord(character) < 0x180 and {*accents} <= _LATEX_ACCENTS
+    return character if latin or character in _LATEX_EXTRAS else f"(U+{ord(character):04X})"
 
 
 def csv_text(rows: Sequence[Row]) -> str:

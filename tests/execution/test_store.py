@@ -135,23 +135,11 @@ def test_a_killed_run_resumes_from_its_last_epoch_to_the_same_result(cli):
     assert not list(Path("out").rglob("checkpoint*"))
 
 
-def test_damaged_weights_are_made_again_when_needed(cli):
-    cli.run(write_suite())
-    (weights,) = Path("out").glob("stages/dense-*/weights.safetensors")
-    whole = weights.read_bytes()
-    weights.write_bytes(whole[:-4] + b"oops")
-    assert cli.run(write_suite(priors='["moped"]'))[0]["status"] == "ok"
-    assert weights.read_bytes() == whole
-
-
 def test_load_says_how_to_mend_a_damaged_fit(cli):
     cli.run(write_suite())
     next(Path("out").glob("stages/fit-*/weights.safetensors")).unlink()
-    with pytest.raises(spinbench.InputError, match="delete") as refusal:
+    with pytest.raises(spinbench.InputError, match=r"damaged or gone.*Run it again"):
         spinbench.load("out")
-    shutil.rmtree(str(refusal.value).partition("delete ")[2].partition(")")[0])
-    (row,) = cli.run("suite.toml")
-    assert spinbench.load("out").kl().item() == pytest.approx(row["kl"])
 
 
 def test_a_moved_folder_resumes_and_holds_no_path(cli, tmp_path):

@@ -29,3 +29,13 @@ def test_format_1_resumes_without_training(cli):
     before, rows = stages(), cli.rows()
     assert cli.run(Path(__file__).with_name("format-1.toml")) == rows
     assert stages() == before
+
+
+def test_format_1_with_tuning_a_plan_and_seals_opens_whole(cli):
+    shutil.copytree(Path(__file__).with_name("format-1-tuned"), "out")
+    before, rows = stages(), cli.rows()
+    assert [(row["status"], row["candidates"]) for row in rows] == [("ok", 1), ("ok", 1), ("ok", 2)]
+    assert rows[2]["tuned"] == f"sigma={spinbench.load('out', prior='spin').prior.sigma}"
+    assert "10 done" in cli("status", "out").out
+    assert cli.run(Path(__file__).with_name("format-1-tuned.toml"), "--only", "seed=0") == rows
+    assert stages() == before

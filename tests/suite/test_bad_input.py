@@ -98,3 +98,25 @@ def test_a_suite_in_another_encoding(cli):
 
 def test_results_of_a_folder_without_a_run(cli):
     assert "holds no run" in cli.refusal("results", ".")
+
+
+WIDE = ", ".join(f'"fit.{key}" = {list(range(1, 1001))}' for key in ("epochs", "lr", "batch_size"))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"priors": f'[{{ name = "gaussian", grid = {{ {WIDE} }} }}]'},
+        {"priors": f'[{{ name = "gaussian", tune = {{ {WIDE} }} }}]'},
+        {"priors": f'[{{ name = "gaussian", method = {{ name = "map", grid = {{ {WIDE} }} }} }}]'},
+        {"seeds": str(list(range(30_000)))},
+        {"seeds": str(list(range(100))), "tail": "[[benchmarks]]\n" * 300},
+    ],
+)
+def test_too_many_stages_are_refused_before_any_entry_is_expanded(cli, keys, monkeypatch):
+    monkeypatch.setattr("spinbench.suite.benchmark.read_entries", None)
+    assert "the limit is 100,000" in cli.refusal("plan", write_suite(**keys))
+
+
+def test_a_suite_file_has_a_largest_size(cli):
+    assert "over 1 MiB" in cli.refusal("plan", write_suite(tail="#" * 2**20))

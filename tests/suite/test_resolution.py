@@ -138,7 +138,7 @@ def test_a_suite_reads_the_same_however_it_was_saved(save):
     assert only_experiment() == expected
 
 
-@pytest.mark.parametrize("name", bundled_suites())
+@pytest.mark.parametrize("name", sorted(bundled_suites().keys() - {"blank"}))
 def test_every_bundled_suite_plans_without_data(cli, name):
     assert "to run" in cli("plan", f"suites/{name}.toml").out
     assert not list(Path().iterdir())

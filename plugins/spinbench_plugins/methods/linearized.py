@@ -1,5 +1,6 @@
 """A network that is linear in a Gaussian subset of its parameters."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -56,7 +57,8 @@ class Linearized(nn.Module):
             return result
 
         # The fused attention kernels have no forward derivative.
-        with sdpa_kernel(SDPBackend.MATH):
+        with sdpa_kernel(SDPBackend.MATH), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
             center, change = torch.func.jvp(outputs, (parameters,), (shifts,))[:2]
         total: Tensor = center + change
         return total

@@ -1,0 +1,186 @@
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.boards import made_up_entry, write_board
+from support.suites import ROOT, untimed, write_plugin, write_suite
+
+
+def entries(folder="leaderboard"):
+    return {
+        e["label"]: e for p in Path(folder).rglob("*.json") for e in [json.loads(p.read_text())]
+    }
+
+
+def contents(*folders):
+    return {p: p.read_bytes() for f in folders for p in Path(f).rglob("*") if p.is_file()}
+
+
+def test_the_board_holds_the_runs_rows_and_each_command_reproduces_its_own(cli):
+    suite = write_suite(
+        seeds="[0, 1]",
+        priors="""[
+            { name = "spin", sparsity = 0.6, pruner = "random", label = "it's \\"so\\"" },
+            { name = "gaussian", tune = { "fit.lr" = [0.001, 0.01], std = [0.5, 1.0] } },
+            { name = "gaussian", method = "pruned-bnn" },
+        ]""",
+        baselines='["dense", { name = "ensemble", members = 2 }]',
+    )
+    rows = cli.run(suite, "--limit", "100")
+    cli("leaderboard", "add", "out")
+    assert "5 entries" in cli("leaderboard", "validate").out
+    cli("leaderboard", "build")
+    published = json.loads(Path("site/results.json").read_text())
+    assert sorted(published, key=str) == sorted(
+        ({k: r[k] for k in published[0]} for r in rows), key=str
+    )
+    assert published[0].keys() == rows[0].keys()
+
+    for number, (label, entry) in enumerate(entries().items()):
+        _, _, *arguments = shlex.split(entry["command"])
+        again = cli.run(*arguments, "--only", "seed=1", out=f"again{number}")
+        (original,) = untimed(r for r in rows if (r["label"], r["seed"]) == (label, 1))
+        found = {key: again[0].get(key) for key in original}
+        assert found == {**original, "suite": again[0]["suite"]}
+
+
+def test_verify_reproduces_an_entry_and_exposes_a_doctored_one(cli):
+    cli.run(write_suite(seeds="[0, 1]", priors='["spin"]'))
+    cli("leaderboard", "add", "out")
+    (path,) = Path("leaderboard").rglob("*.json")
+    honest = cli("leaderboard", "verify", path, "--device", "cpu", "--tolerance", "0").out
+    assert "is reproduced" in honest
+
+    entry = json.loads(path.read_text())
+    entry["runs"][1]["metrics"]["nll"] /= 2
+    entry["settings"]["fit"]["epochs"] = 1
+    path.write_text(json.dumps(entry))
+    exposed = cli("leaderboard", "verify", path, "--device", "cpu", status=1).out
+    assert "Seed 1: nll differs" in exposed
+    assert "other settings than the entry says" in exposed
+
+
+def test_missing_seeds_are_declared_and_filled_in_later_but_results_are_not_overwritten(cli):
+    suite = write_suite(seeds="[0, 1]")
+    cli.run(suite, "--only", "seed=0")
+    cli("leaderboard", "add", "out")
+    assert [run["status"] for run in entries()["gaussian"]["runs"]] == ["ok", "missing"]
+    cli.run(suite)
+    assert "updated" in cli("leaderboard", "add", "out").out
+    assert "unchanged" in cli("leaderboard", "add", "out").out
+
+    cli.run(write_suite(seeds="[5]"), out="other")
+    assert "--replace" in cli("leaderboard", "add", "other", status=2).err
+    assert entries()["gaussian"]["seeds"] == [0, 1]
+    cli("leaderboard", "add", "other", "--replace")
+    assert entries()["gaussian"]["seeds"] == [5]
+
+
+def test_no_local_path_reaches_an_entry(cli, tmp_path):
+    table = tmp_path / "Ada Lovelace" / "rows.csv"
+    table.parent.mkdir()
+    table.write_text("x,y\n" + "".join(f"{n},{n * 0.37}\n" for n in range(60)))
+    plugins = write_plugin(f"""
+        class Reading(spinbench.Prior):
+            def log_prob(self, w, state):
+                open({str(table.parent / "gone.txt")!r})
+    """)
+    task = f'{{ name = "table", path = {json.dumps(str(table))}, target = "y" }}'
+    cli.run(write_suite(plugins=plugins, task=task, priors='["gaussian", "reading"]'), status=1)
+    cli("leaderboard", "add", "out")
+    assert "'gone.txt'" in entries()["reading"]["runs"][0]["status"]
+    for content in contents("leaderboard").values():
+        assert b"Lovelace" not in content
+        assert tmp_path.name.encode() not in content
+    (path,) = Path("leaderboard").rglob("gaussian-*.json")
+    cli("leaderboard", "verify", path, "--data", table.parent, "--device", "cpu")
+
+
+def test_overlapping_splits_carry_their_ratio(cli, real_data):
+    suite = write_suite(task='"uci"', seeds="[0, 1]", priors='["gaussian", "laplace"]')
+    cli.run(suite, "--data", real_data, "--epochs", "1")
+    cli("leaderboard", "add", "out")
+    assert entries()["gaussian"]["test_ratio"] == pytest.approx(31 / 277)
+    cli("leaderboard", "build")
+    assert Path("site/index.html").read_text("utf-8").count("data-filter=") == 1
+
+
+def spoiled(change):
+    entry = made_up_entry("spoiled", [1.0, 2.0])
+    change(entry)
+    return json.dumps(entry)
+
+
+BAD = {
+    "truncated": (spoiled(dict)[:500], "not an entry's JSON"),
+    "a list": ("[]", "object"),
+    "deep": ("[" * 100_000, "not an entry's JSON"),
+    "oversized": (spoiled(dict) + " " * 2**20, "over 1 MiB"),
+    "newer": (spoiled(lambda e: e.update(format=2)), "has format 2"),
+    "repeated key": (spoiled(dict)[:-1] + ', "label": "other"}', "repeated"),
+    "NaN": (spoiled(lambda e: e["runs"][0]["metrics"].update(nll=float("nan"))), "not an entry's"),
+    "range": (spoiled(lambda e: e["runs"][0]["metrics"].update(accuracy=1.2)), "accuracy = 1.2"),
+    "negative": (spoiled(lambda e: e["runs"][0]["metrics"].update(nll=-1.0)), "nll = -1.0"),
+    "dropped seed": (spoiled(lambda e: e["runs"].pop()), "declared seeds"),
+    "duplicate": (spoiled(lambda e: e.update(label="good")), "duplicate of"),
+    "path": (
+        spoiled(lambda e: e["plugins"]["task"]["options"].update(path="/home/ada/x")),
+        "local path",
+    ),
+    "shell": (spoiled(lambda e: e.update(command=e["command"] + "; touch ran")), "command"),
+    "code": (
+        spoiled(lambda e: e.update(command=e["command"] + " --set 'plugins=[\"x.py\"]'")),
+        "command",
+    ),
+    "unknown key": (spoiled(lambda e: e.update(rank=1)), "rank"),
+}
+
+
+@pytest.mark.parametrize("fault", BAD)
+def test_a_bad_entry_is_refused_by_name_and_the_board_and_site_stay_whole(cli, fault):
+    write_board(made_up_entry("good", [1.0, 2.0]))
+    cli("leaderboard", "build")
+    text, problem = BAD[fault]
+    Path("leaderboard/bad.json").write_text(text)
+    before = contents("leaderboard", "site")
+    for command in (["validate"], ["build"], ["add", ROOT / "tests/store/format-1"]):
+        refusal = cli.refusal("leaderboard", *command)
+        assert "bad.json" in refusal
+        assert problem in refusal
+    assert contents("leaderboard", "site") == before
+
+
+def test_a_site_overwrites_no_one_elses_files_and_drops_its_own_old_pages(cli):
+    write_board(made_up_entry("first", [1.0]))
+    Path("home").mkdir()
+    Path("home/index.html").write_text("mine")
+    assert "overwrite" in cli.refusal("leaderboard", "build", "--out", "home")
+    assert "within the board" in cli.refusal("leaderboard", "build", "--out", "leaderboard/site")
+    cli("leaderboard", "build")
+    Path("site/CNAME").touch()
+    write_board(made_up_entry("second", [1.0]))
+    cli("leaderboard", "build")
+    assert [page.name[:6] for page in Path("site/entries").iterdir()] == ["second"]
+    assert Path("site/CNAME").exists()
+
+
+def test_stored_entries_and_first_release_runs_open_without_torch():
+    shutil.copytree(Path(__file__).with_name("format-1"), "leaderboard")
+    script = f"""
+import sys
+from spinbench.cli.app import app
+for command in (["add", {str(ROOT / "tests/store/format-1")!r}], ["validate"], ["build"]):
+    app(["leaderboard", *command], standalone_mode=False)
+assert not {{"torch", "pandas", "pluggy"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    rows = json.loads(Path("site/results.json").read_text())
+    stored = entries(Path(__file__).with_name("format-1"))
+    expected = {run["metrics"]["nll"] for entry in stored.values() for run in entry["runs"]}
+    assert {row["nll"] for row in rows if row["suite"] == "kept"} == expected
+    assert {row["label"] for row in rows if row["suite"] == "format-1"} == {"dense", "spin@0.5"}
