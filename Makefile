@@ -11,6 +11,7 @@ test: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/spinbench leaderboard validate
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 $(VENV)/.installed: pyproject.toml

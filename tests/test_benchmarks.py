@@ -19,3 +19,10 @@ def test_the_speed_benchmark_runs():
         times = [float(line.split("|")[2]) for line in lines if line.startswith(f"| {name}")]
         assert len(times) >= 2
         assert min(times) > 0
+
+
+def test_the_scale_benchmark_runs():
+    command = [sys.executable, ROOT / "benchmarks/scale.py", "--stages", "200", "--entries", "20"]
+    outcome = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "100 rows from 300 stages" in outcome.stdout
+    assert outcome.stdout.count("index.html") == 2

@@ -9,10 +9,15 @@ import pytest
 from spinbench.registry.registry import Registry
 from spinbench.registry.sources import KINDS
 from spinbench.suite.settings import TABLES
+from support.installing import install
 from support.suites import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SHORT = ["--epochs", "1", "--limit", "32", "--set", "seeds=[0]", "--set", "evaluate.samples=2"]
+SHORT = {
+    "run": "--epochs 1 --limit 32 --set seeds=[0] --set evaluate.samples=2",
+    "analyze": "--size 20 --samples 2 --planes 1 --grid 3",
+    "report": "--only method=dense",
+}
 
 
 def blocks(page):
@@ -23,6 +28,7 @@ def blocks(page):
 def test_the_examples_run(page, cli, real_data, monkeypatch):
     monkeypatch.setenv("SPINBENCH_DATA", str(real_data))
     Path("data").symlink_to(real_data)
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     namespace = {}
     for language, text in blocks(page):
         if named := re.match(r"# (\w+\.(py|toml))\n", text):
@@ -32,17 +38,27 @@ def test_the_examples_run(page, cli, real_data, monkeypatch):
         else:
             assert language == "sh", "start a TOML example with its file name"
             for line in text.splitlines():
-                run_command(cli, *shlex.split(line, comments=True))
+                run_command(cli, monkeypatch, *shlex.split(line, comments=True))
 
 
-def run_command(cli, program, *arguments):
+def run_command(cli, monkeypatch, program, *arguments):
     if program == "make":
         assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
     elif program == "python":
         assert (ROOT / arguments[0]).is_file()  # test_benchmarks.py runs these
-    elif program != "pip":  # test_packaging.py installs
+    elif program == "pip":
+        if arguments[-1] != ".":  # test_packaging.py installs that
+            monkeypatch.syspath_prepend(install(arguments[-1]))
+    elif "slurm" in arguments or "cuda:0,cuda:1" in arguments:
+        # As far as a machine without them gets. tests/parallel has the rest.
+        with monkeypatch.context() as bare:
+            bare.setenv("PATH", "")
+            bare.setattr("torch.cuda.device_count", lambda: 0)
+            assert re.search("no sbatch|not available", cli(*arguments, status=2).err)
+    else:
         assert program == "spinbench"
-        cli(*arguments, *(SHORT if arguments[0] == "run" else []))
+        expanded = [str(next(Path().glob(word))) if "*" in word else word for word in arguments]
+        cli(*expanded, *SHORT.get(arguments[0], "").split())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

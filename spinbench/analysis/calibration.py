@@ -14,6 +14,7 @@ from spinbench.metrics.classification import BINS, bin_of, ece, log_predictive
 from spinbench.metrics.ood import auroc, uncertainty_scores
 
 _HISTOGRAM_BINS = 30
+_SCALED = "temperature scaled"
 
 
 def analyze(study: Study) -> Iterator[Exhibit]:
@@ -42,10 +43,11 @@ def _reliability(
     axis: Any, subject: Subject, logits: Tensor, labels: Tensor
 ) -> Iterator[dict[str, Any]]:
     temperature, average = subject.row["temperature"], subject.settings.evaluate.average
-    predictions = {
-        "as fitted": log_predictive(logits, "probabilities"),
-        "temperature scaled": log_predictive(logits, average, temperature),
-    }
+    predictions = {"as fitted": log_predictive(logits, "probabilities")}
+    if average == "logits":
+        # Or the change of average would pass for the work of the temperature.
+        predictions["logits averaged"] = log_predictive(logits, average)
+    predictions[_SCALED] = log_predictive(logits, average, temperature)
     axis.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=0.8)
     for index, (name, log_probs) in enumerate(predictions.items()):
         log_confidence, predicted = log_probs.max(1)
@@ -54,7 +56,7 @@ def _reliability(
             {
                 "label": subject.label,
                 "prediction": name,
-                "temperature": temperature if index else 1.0,
+                "temperature": temperature if name == _SCALED else 1.0,
                 "bin_end": (number + 1) / BINS,
                 "rows": int(inside.sum()),
                 "confidence": confidence[inside].mean().item(),
@@ -64,13 +66,17 @@ def _reliability(
             if (inside := bin_of(confidence) == number).any()
         ]
         x, y, counts = (np.array([r[k] for r in rows]) for k in ("confidence", "accuracy", "rows"))
-        axis.plot(x, y, linewidth=0.8, **series(index, f"{name} (area: rows)", markers=False))
+        axis.plot(x, y, linewidth=0.8, **series(index, name, markers=False))
         axis.scatter(x, y, 5 + 90 * np.sqrt(counts / len(labels)), COLOURS[index], alpha=0.75, lw=0)
         yield from rows
-    before, after = (ece(log_probs, labels) for log_probs in predictions.values())
-    title = f"{plain(subject.label)}\nECE {before:.3f} → {after:.3f} at T = {temperature:.2f}"
+    errors = " → ".join(f"{ece(log_probs, labels):.3f}" for log_probs in predictions.values())
+    title = f"{plain(subject.label)}\nECE {errors}"
     axis.set(
-        title=title, xlabel="Confidence", ylabel="Accuracy", xlim=(0, 1.05), ylim=(-0.04, 1.06)
+        title=title,
+        xlabel=f"Confidence (T = {temperature:.2f})",
+        ylabel="Accuracy",
+        xlim=(0, 1.05),
+        ylim=(-0.04, 1.06),
     )
 
 

@@ -66,7 +66,10 @@ def _by_layer(title: str, entries: Entries) -> Exhibit:
             values = np.array([row[key] for row in numbers if row["label"] == label], float)
             axis.plot(np.arange(1, len(values) + 1), values, **series(index, label))
         axis.set(xlabel="Layer, from input to output", ylabel=measure)
-        axis.set(**{"yscale": "log"} if key == "mean_std" else {"ylim": (-0.02, 1.02)})
+        low, high = axis.dataLim.intervaly
+        axis.set(
+            **{"yscale": "log"} if key == "mean_std" and high > 10 * low else {"ylim": (0, None)}
+        )
         axis.locator_params("x", integer=True, nbins=min(len(names), _MOST_NAMED_LAYERS))
     legend_below(figure, axes[0])
     return Exhibit("layers", figure, numbers)

@@ -41,6 +41,8 @@ def _active_shares(title: str, subjects: Sequence[Subject]) -> Exhibit:
         for name, _, layer in [key.partition("/")]
         if name == "active_share"
     ]
+    if len({row["layer"] for row in numbers}) == 2:
+        numbers = [row for row in numbers if row["layer"] == "all"]
     labels = list(dict.fromkeys(subject.label for subject in subjects))
     layers = list(dict.fromkeys(row["layer"] for row in numbers))
     figure, axes = panels(title, len(labels), size=(max(3.2, 0.22 * len(layers)), 2.3), sharey=True)

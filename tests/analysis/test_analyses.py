@@ -216,7 +216,7 @@ def test_overpruning_counts_the_rows_units_and_draws_the_true_function(cli):
     shares, units, bands = analyze(cli, "overpruning")
     assert units.active.mean() == pytest.approx(row["active_share"])
     assert 0 < row["active_share"] < 1
-    assert shares.share.tolist() == pytest.approx([row["active_share"]] * 2)
+    assert shares.share.tolist() == pytest.approx([row["active_share"]])
     assert ((units.input_std / 5 - 1).abs() > 0.2).tolist() == units.active.tolist()
 
     slopes, offsets, heights, bias = np.split(PriorSample().true_weights(), [50, 100, 150])

@@ -146,3 +146,12 @@ def test_every_bundled_suite_plans_without_data(cli, name):
 
 def test_a_suite_name_cannot_leave_the_runs_folder():
     assert load_suite(write_suite(name='"../../a b"')).default_out == Path("runs/a-b")
+
+
+@pytest.mark.parametrize("name", ["controls", "tempering", "subnetworks"])
+def test_the_comparison_suites_run_at_reduced_size(cli, real_data, name):
+    smaller = ["--epochs", "1", "--limit", "8", "--only", "seed=0", "--set", "evaluate.samples=2"]
+    if name == "subnetworks":
+        smaller += ["--set", 'model={ name = "mlp", hidden = [4] }']
+    rows = cli.run(name, "--data", real_data, *smaller)
+    assert len({row["label"] for row in rows}) == len(rows) >= 10
