@@ -156,7 +156,7 @@ def _bands(study: Study) -> Exhibit:
 
 
 def _true_function(subject: Subject, x: Any) -> Tensor | None:
-    weights = subject.job.stage.experiment.task.plugin.true_weights()
+    weights = subject.job.stage.experiment.task.plugin.generating_weights()
     if weights is None:
         return None
     network = subject.job.network()

@@ -51,9 +51,10 @@ def _point(name: str, seeds: Sequence[Subject], metrics: Sequence[str]) -> dict[
         "is_maximum": seeds[0].listed["sparsity"] == "max",
         "seeds": len(seeds),
     }
+    ratio = seeds[0].row.get("test_ratio", 0)
     for metric in metrics:
         values = [subject.row[metric] for subject in seeds]
-        point[metric], point[f"{metric}_margin"] = mean_and_margin(values)
+        point[metric], point[f"{metric}_margin"] = mean_and_margin(values, ratio)
     return point
 
 

@@ -1,9 +1,12 @@
 """What an analysis is given: one benchmark's finished rows, and how much work to do."""
 
+import logging
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +24,7 @@ from spinbench.suite.flags import select
 
 T = TypeVar("T")
 _SECONDS_BETWEEN_LINES = 10
+_log = logging.getLogger("spinbench")
 
 
 class NotApplicableError(InputError):
@@ -43,10 +47,16 @@ class Study:
     subjects: Sequence[Subject]
     effort: Effort
 
-    @property
+    @cached_property
     def first_seed(self) -> list[Subject]:
-        seed = min(subject.seed for subject in self.subjects)
-        return [subject for subject in self.subjects if subject.seed == seed]
+        """The lowest among those on which the most entries finished."""
+        counts = Counter(sorted(subject.seed for subject in self.subjects))
+        chosen = [
+            subject for subject in self.subjects if subject.seed == counts.most_common()[0][0]
+        ]
+        if absent := {s.label for s in self.subjects} - {s.label for s in chosen}:
+            _log.warning("No result for seed %d: %s.", chosen[0].seed, ", ".join(sorted(absent)))
+        return chosen
 
     @property
     def seed_title(self) -> str:

@@ -91,7 +91,12 @@ class Subject:
     def split(self, role: str, most: int | None = None) -> Split:
         """The rows that the run read, or `most` from all over them."""
         ref = self.job.stage.splits[role]
-        if self._catalog.fingerprint(ref) != self._scored["inputs"]["data"][role]:
+        try:
+            fingerprint = self._catalog.fingerprint(ref)
+        except InputError as error:
+            hint = "A run folder holds no paths: give the folder with the run's data as --data."
+            raise InputError(f"{error}\n{hint}") from error
+        if fingerprint != self._scored["inputs"]["data"][role]:
             raise InputError(
                 f"{ref.task.name} ({ref.title}): is not the data that the run read. Give the "
                 "run's --data."

@@ -94,6 +94,6 @@ def _plan(
         test = None
     if test and len(getattr(test.targets, "shape", ())) == 3:
         keys["model"] = COMPANIONS["segmentation"]
-    elif task.model_options and task.true_weights() is not None:
+    elif task.model_options and task.generating_weights() is not None:
         keys["model"] = next(iter(task.model_options))
     return replace(run, keys=keys), task_checks(task, source)

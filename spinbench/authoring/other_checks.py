@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, get_args
 
 import numpy as np
@@ -22,6 +23,7 @@ from spinbench.suite.experiment import Experiment
 from spinbench.training.task_network import TaskNetwork, mean_nll
 
 Checks = dict[str, Callable[[], object]]
+_ENDLESS = 1000
 
 
 def _sample(form: Form) -> Split:
@@ -154,8 +156,9 @@ def method_checks(experiment: Experiment) -> Checks:
     def predictions(module: nn.Module, halves: bool = False) -> Tensor:
         torch.manual_seed(1)
         parts = inputs.chunk(1 + halves)
-        drawn = [torch.cat([draw(part) for part in parts]) for draw in method.draws(module, 3)]
-        require(1 <= len(drawn) <= 3, f"asked for up to 3 draws, it gave {len(drawn)}")
+        draws = islice(method.draws(module, 3), _ENDLESS)
+        drawn = [torch.cat([draw(part) for part in parts]) for draw in draws]
+        require(0 < len(drawn) < _ENDLESS, "asked for 3 draws, it gave none, or never stopped")
         return torch.stack(drawn)
 
     def draws_are_fixed() -> None:

@@ -20,8 +20,9 @@ class ConformanceSample(Task):
     def load(self, split: str, source: DataSource) -> Split:
         random = np.random.RandomState(split == "test")
         if self.form in ("images", "masks"):
-            images = random.randint(256, size=(_ROWS, 3, 32, 32)).astype(np.uint8)
-            shape = (_ROWS, 32, 32) if self.form == "masks" else (_ROWS,)
+            side = 64 if self.form == "masks" else 32
+            images = random.randint(256, size=(_ROWS, 3, side, side)).astype(np.uint8)
+            shape = (_ROWS, side, side) if self.form == "masks" else (_ROWS,)
             return Split(images, random.randint(_CLASSES, size=shape), _CLASSES)
         features = random.normal(size=(_ROWS, 5))
         if self.form == "regression":

@@ -19,7 +19,7 @@ from spinbench.report.rows import Row
 
 _FILE = tomllib.loads(files(__package__).joinpath("tiny.toml").read_text("utf-8"))
 COMPANIONS: Mapping[str, Any] = _FILE["with"]
-_ROWS = 8
+_ROWS = 4
 
 
 def sample_task(form: sample.Form) -> dict[str, str]:

@@ -11,7 +11,7 @@ from filelock import Timeout
 from typer import Option
 
 from spinbench.cli.arguments import RunDir
-from spinbench.parallel.queue import live_jobs, submitted_jobs
+from spinbench.parallel.queue import job_log, live_jobs, submitted_jobs
 from spinbench.report.formats import aligned, render
 from spinbench.report.rows import read_rows
 from spinbench.store.folder import RunFolder
@@ -65,9 +65,17 @@ def status(
         if stage.state == "failed":
             print(f"{stage.title}: {stage.failure}\n  log: {run.stage(stage.name).log}\n")
     print(", ".join(f"{counts[state]} {state}" for state in _STATES) + ".")
+    jobs, waiting = submitted_jobs(run), {s.name for s in stages if s.state == "waiting"}
+    # Where there is no squeue, nothing can be said about the jobs.
     with suppress(OSError):
-        if live := live_jobs(submitted_jobs(run)):
-            print(f"Slurm jobs in the queue: {' '.join(live)}")
+        live = live_jobs(jobs)
+        for number, job in jobs.items():
+            if number in live:
+                print(f"Slurm job {number} is in the queue.")
+            elif waiting & {*job["stages"]}:
+                log = job_log(run, number)
+                where = f"log: {log}" if log.exists() else "it never started"
+                print(f"Slurm job {number} ended with work left ({where}). Repeat the run.")
 
 
 def clean(

@@ -59,9 +59,12 @@ class Method(PluginWithRecipe):
     """The `[fit]` keys that the result depends on. None means all of them."""
 
     trains_like_dense: ClassVar[bool] = False
-    """True if `[fit]` takes its defaults from `[dense]`, and not from the protocol."""
+    """True if `[fit]` takes its defaults from `[dense]`, and not from the protocol.
 
-    def check(self, setup: FitSetup) -> None:
+    Its fresh networks then start as the dense one does, pretrained if the model is.
+    """
+
+    def check_setup(self, setup: FitSetup) -> None:
         """Raise `InputError` for what it cannot fit. Nothing is trained yet, nor is any network."""
 
     def needs(self, settings: FitSettings) -> Collection[str]:
@@ -76,7 +79,10 @@ class Method(PluginWithRecipe):
         """Fit `module` in place."""
 
     def draws(self, module: nn.Module, count: int) -> Iterator[Callable[[Tensor], Tensor]]:
-        """Up to `count` fixed functions from inputs to outputs, whose mixture predicts."""
+        """Fixed functions from inputs to outputs, whose mixture predicts.
+
+        `count` of them if they are sampled. A finite mixture may yield all that it has.
+        """
         yield module
 
     def report(self, module: nn.Module) -> Mapping[str, float | None]:

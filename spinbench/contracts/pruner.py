@@ -25,7 +25,7 @@ class PruneStep:
     losses: Callable[[], Iterator[Tensor]]
     """One pass over the training data: the differentiable NLL of `network` on each batch."""
     reference: Mapping[str, Tensor] | None = None
-    """The masks of the pruner that this one `follows`, at the same sparsity."""
+    """The masks of the pruner named in `follows_pruner`, at the same sparsity."""
 
     def keep_highest(self, scores: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Masks that reach `sparsity` over the given tensors by dropping the lowest scores.
@@ -50,7 +50,7 @@ class PruneStep:
 class Pruner(Plugin):
     """Chooses which weights to remove. The core holds the masks and fine-tunes."""
 
-    follows: ClassVar[str | None] = None
+    follows_pruner: ClassVar[str | None] = None
     """The name of another pruner, whose steps are run too and shown as `step.reference`."""
 
     @abstractmethod

@@ -72,8 +72,8 @@ class Task(PluginWithRecipe):
     model_options: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Default options for models on this task, by model name."""
 
-    standardize: ClassVar[bool] = True
-    """False leaves inputs and targets in their own units."""
+    keeps_own_units: ClassVar[bool] = False
+    """True leaves inputs and targets unstandardised."""
 
     overlapping_splits: ClassVar[bool] = False
     """True if seeds split the same rows differently, which makes their results dependent."""
@@ -86,14 +86,14 @@ class Task(PluginWithRecipe):
         """The task that a seed runs on, for data that differ by seed."""
         return self
 
-    def validation(self, source: DataSource) -> Split | None:
+    def load_validation(self, source: DataSource) -> Split | None:
         """Validation rows of its own. Without them, a tenth of the training rows is held out."""
         return None
 
-    def noise_std(self) -> float | None:
+    def known_noise_std(self) -> float | None:
         """The observation noise of a regression, where it is known and so is not learned."""
         return None
 
-    def true_weights(self) -> NDArray[Any] | None:
+    def generating_weights(self) -> NDArray[Any] | None:
         """The flat weights that made the data. They stand in for dense training."""
         return None

@@ -94,7 +94,7 @@ class Catalog:
 
     def _training_splits(self, task: Choice[Task]) -> tuple[Split, Split]:
         train = self._read(task, "train")
-        own = task.plugin.validation(locate(task, self._root, self._suite_folder))
+        own = task.plugin.load_validation(locate(task, self._root, self._suite_folder))
         if own is None:
             return splits.hold_out(train, task.name)
         return train, splits.checked(own, f"{task.name} (validation)")

@@ -19,7 +19,7 @@ def run_tune(job: Job) -> Record:
         try:
             job.need(fit)
         except StageError as error:
-            if not error.status.startswith("diverged"):
+            if not error.status.startswith("diverged in fit"):
                 raise
             scores[fit.name] = None
             continue

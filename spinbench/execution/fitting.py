@@ -65,7 +65,10 @@ def run_fit(job: Job) -> Record:
 
     def network(name: str) -> nn.Module:
         if name == "fresh":
-            return job.network()
+            fresh = job.network()
+            if method.trains_like_dense:
+                experiment.model.plugin.initialize(fresh.model, job.info)
+            return fresh
         if name not in parents:
             raise ValueError(f"'{experiment.method.name}' must list the {name} network in `needs`")
         # Without advancing the random stream, so that every prior gets the same random start.

@@ -103,7 +103,7 @@ class Job:
             network.load_state_dict(self._standardization(), strict=False)
         else:
             network.load_state_dict(self.load(trained_in)["module"])
-        if (noise := experiment.task.plugin.noise_std()) is not None:
+        if (noise := experiment.task.plugin.known_noise_std()) is not None:
             network.fix_noise(noise)
         return network.to(self.device)
 
@@ -143,7 +143,7 @@ class Job:
 
     def _standardization(self) -> dict[str, Tensor]:
         given = self.stage.experiment.settings.inputs
-        if not self.stage.experiment.task.plugin.standardize:
+        if self.stage.experiment.task.plugin.keeps_own_units:
             return {}
         buffers = dict(self.catalog.standardization(self.stage.splits["train"]))
         for name, values in (("input_mean", given.mean), ("input_std", given.std)):

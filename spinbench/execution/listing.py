@@ -23,6 +23,7 @@ def list_row(
     )
     splits = {role: known.get(ref.id, {}) for role, ref in evaluation.splits.items()}
     reads = experiment.method.plugin.reads
+    resplit = experiment.task != declared.task
     row = {
         **experiment.identity(),
         "partial": any(split.get("partial") for split in splits.values()),
@@ -40,7 +41,7 @@ def list_row(
             "dense_epochs": declared.recipe.dense.epochs,
         },
     }
-    if experiment.task.plugin.overlapping_splits and splits["train"]:
+    if experiment.task.plugin.overlapping_splits and resplit and splits["train"]:
         rows = {role: split["rows"] for role, split in splits.items()}
         row["test_ratio"] = rows["test"] / (rows["train"] + rows["validation"])
     if experiment.candidates:

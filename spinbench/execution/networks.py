@@ -16,7 +16,7 @@ from spinbench.training.task_network import TaskNetwork, mean_nll
 
 def run_dense(job: Job) -> Record:
     experiment, network = job.stage.experiment, job.network()
-    true_weights = experiment.task.plugin.true_weights()
+    true_weights = experiment.task.plugin.generating_weights()
     if experiment.checkpoint or true_weights is not None:
         if experiment.checkpoint:
             experiment.checkpoint.load_into(network.model)

@@ -114,7 +114,7 @@ class Planner:
         settings: dict[str, Any]
         if experiment.checkpoint:
             settings = {"checkpoint": experiment.checkpoint.sha256}
-        elif (weights := experiment.task.plugin.true_weights()) is not None:
+        elif (weights := experiment.task.plugin.generating_weights()) is not None:
             settings = {"true_weights": digest(weights.tolist())}
         else:
             settings = {"dense": experiment.settings.dense.model_dump(exclude={"checkpoint"})}
@@ -183,5 +183,5 @@ class Planner:
 
 def _task_facts(task: Task) -> dict[str, Any]:
     """What a task changes other than through its data. Most change nothing."""
-    facts = {"unstandardized": not task.standardize, "noise_std": task.noise_std()}
+    facts = {"unstandardized": task.keeps_own_units, "noise_std": task.known_noise_std()}
     return {name: value for name, value in facts.items() if value}

@@ -44,7 +44,7 @@ def check_model(
     experiment: Experiment, info: DataInfo, place: Place, trains_dense: bool
 ) -> nn.Module | None:
     """Build the model, and fetch or read the weights that its dense network starts from."""
-    true_weights = experiment.task.plugin.true_weights()
+    true_weights = experiment.task.plugin.generating_weights()
     try:
         model = experiment.model.plugin.build(info)
         if true_weights is not None:
@@ -75,7 +75,7 @@ def check_method(experiment: Experiment, model: nn.Module, info: DataInfo, place
 
     try:
         setup = FitSetup(settings.fit, prior.plugin if prior else None, network, info)
-        experiment.method.plugin.check(setup)
+        experiment.method.plugin.check_setup(setup)
     except InputError as error:
         place.fail(f"'{experiment.label}': {error}")
     except Exception:

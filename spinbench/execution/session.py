@@ -1,6 +1,7 @@
 """A suite and a run folder: checking the data, and planning what is left to do."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -110,10 +111,12 @@ class Session:
             _log.warning("Damaged, and made again: %s.", ", ".join(s.name for s in damaged))
         for evaluation in self.evaluations:
             self._rescore_if_weightless(evaluation)
-        goals = [stage for stage in (*damaged, *self.evaluations) if not self.is_stored(stage)]
+        return [stage for stage in (*damaged, *self.evaluations) if not self.is_stored(stage)]
+
+    def forget_failures(self, goals: Iterable[Stage]) -> None:
+        """Of what is about to be tried again, so that it shows as waiting."""
         for stage in with_ancestors(goals, skip=self.is_stored):
             self.folder.stage(stage.name).forget_failure()
-        return goals
 
     def rows(self) -> list[Row]:
         return [resolve_row(self.folder, self._listed(each)) for each in self.suite.selected]
@@ -153,7 +156,10 @@ class Session:
         train = splits_of(first, self._request.limit)["train"]
         info = self.catalog.info(train, first.settings.inputs)
         needed = with_ancestors(map(self._planner.evaluation, experiments), skip=self.is_stored)
-        trains_dense = any(stage.kind == "dense" for stage in needed)
+        trains_dense = any(
+            stage.kind == "dense" or stage.experiment.method.plugin.trains_like_dense
+            for stage in needed
+        )
         entries = {
             (candidate.label, candidate.tuned): candidate
             for experiment in experiments

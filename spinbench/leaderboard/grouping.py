@@ -10,7 +10,7 @@ from spinbench.leaderboard.entry import Entry
 
 @dataclass
 class Group:
-    """`terms` are the values of `[fit]` that its entries share. None: nobody reads the key."""
+    """`terms` are the conditions of the fit that its entries share. None: nobody reads the key."""
 
     terms: dict[str, Any]
     entries: list[Entry] = field(default_factory=list)
@@ -51,7 +51,7 @@ def _terms(entry: Entry) -> dict[str, Any]:
     if "batch_size" in entry.fit_keys:
         # Run folders of the first release knew no `passes`, and made one.
         terms["passes"] = terms["passes"] or entry.settings.fit.passes
-    return terms
+    return {**terms, "shortened": entry.shortened if terms["epochs"] else None}
 
 
 def _benchmark_key(entry: Entry) -> str:
@@ -59,16 +59,26 @@ def _benchmark_key(entry: Entry) -> str:
     task, settings = entry.plugins.task, entry.settings
     return digest(
         [
-            *(task.name, entry.data or task.options, entry.partial, entry.test_ratio > 0),
+            *(
+                task.name,
+                _scored(entry.data) if entry.data else task.options,
+                entry.partial,
+                entry.test_ratio > 0,
+            ),
             *(entry.plugins.model.model_dump(), entry.protocol, settings.evaluate.average),
             *(settings.augment.model_dump(), settings.inputs.model_dump()),
         ]
     )
 
 
+def _scored(data: dict[str, str]) -> dict[str, str]:
+    """The NLL does not depend on the OOD sets."""
+    return {role: value for role, value in data.items() if not role.startswith("ood")}
+
+
 def _by_seed(entry: Entry) -> dict[int, str]:
     varying = entry.runs if entry.data_differ_by_seed else []
-    return {run.seed: digest(run.data) for run in varying if run.data}
+    return {run.seed: digest(_scored(run.data)) for run in varying if run.data}
 
 
 def _dense_key(entry: Entry) -> str:

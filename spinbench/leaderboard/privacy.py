@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from pathlib import PureWindowsPath
 from typing import Any
 
-_START = r"(?:~[\w.-]*|[A-Za-z]:|\.\.)?[\\/]"
-_WITHIN_TEXT = re.compile(rf"""(?<![\w:/.]){_START}(?:[^\s\\/'"]*[\\/])+""")
-_QUOTED = re.compile(rf"""(?<=['"]){_START}[^'"]*[\\/]""")
+# After any scheme that leads to a local file, such as file:// or timm's local-dir:.
+_START = r"(?:file:/*|[a-z-]{2,}:(?!//))?(?:~[\w.-]*|[A-Za-z]:|\.\.)?[\\/]"
+# Folders may have spaces in their names, so it runs to the last separator before any punctuation.
+_WITHIN_TEXT = re.compile(rf"""(?<![\w:/.]){_START}(?:[^'":,;()]*[\\/])?""")
+_HOME = re.compile(r"""[\\/](?:home|Users)[\\/][^\\/'":,;()]+""")
 
 
 def local_paths(value: Any) -> set[str]:
@@ -25,7 +27,7 @@ def without_paths(value: Any, paths: set[str]) -> Any:
     """A copy in which each of `paths`, wherever it stands, is cut down to its last part."""
     if isinstance(value, str):
         for path in sorted(paths, key=len, reverse=True):
-            value = value.replace(path, PureWindowsPath(path).name or "folder")
+            value = value.replace(path, PureWindowsPath(_HOME.sub("/home", path)).name or "folder")
         return value
     if isinstance(value, Mapping):
         return {without_paths(k, paths): without_paths(v, paths) for k, v in value.items()}
@@ -33,4 +35,4 @@ def without_paths(value: Any, paths: set[str]) -> Any:
 
 
 def message_without_paths(message: str) -> str:
-    return _WITHIN_TEXT.sub("", _QUOTED.sub("", message))
+    return _WITHIN_TEXT.sub("", _HOME.sub("/home", message))

@@ -70,6 +70,13 @@ def _table(group: Group) -> Table:
     usual = Counter(tuple(entry.seeds) for entry in group.entries if not _unranked(entry))
     common = {*usual.most_common(1)[0][0]} if usual else set()
     standings = [_standing(entry, ratio, common) for entry in group.entries]
+    ood_sets = Counter(
+        entry.finished[0].data.get("ood-0") for entry in group.entries if entry.finished
+    )
+    usual_ood = next((name for name, _ in ood_sets.most_common() if name), None)
+    for standing in standings:
+        if any(run.data.get("ood-0") != usual_ood for run in standing.entry.finished[:1]):
+            standing.metrics.pop("auroc_entropy", None)
     standings.sort(key=lambda s: (bool(s.unranked), s.score, s.entry.label))
     seeds = sorted({seed for entry in group.entries for seed in entry.seeds})
     eligible = [standing for standing in standings if not standing.unranked]

@@ -13,7 +13,7 @@ from spinbench.store.folder import RunFolder
 from spinbench.suite.settings import FitSettings
 
 Listed = Mapping[str, Any]
-_NOT_METRICS = {*IDENTITY_COLUMNS, "seconds", "candidates"} - {"sparsity"}
+_NOT_METRICS = {*IDENTITY_COLUMNS, "seconds", "candidates", "test_ratio"} - {"sparsity"}
 
 
 def entries_of(run: RunFolder) -> list[Entry]:
@@ -33,7 +33,7 @@ def _entry(run: RunFolder, rows: Sequence[Listed]) -> Entry:
     plugins = {kind: settings.pop(kind) for kind in Plugins.model_fields}
     own_task, plugins["task"] = plugins["task"], declared.get("task", plugins["task"])
     seeds, fit_keys = sorted(declared.get("seeds", by_seed)), _fit_keys(run, rows)
-    table = "fit" if "epochs" in fit_keys else "dense"
+    trained = ["dense"] + ["fit"] * ("epochs" in fit_keys)
     entry = {
         "format": FORMAT,
         **{key: first[key] for key in ("label", "suite", "benchmark", "protocol")},
@@ -45,10 +45,12 @@ def _entry(run: RunFolder, rows: Sequence[Listed]) -> Entry:
         "candidates": len(first.get("candidates", ())) or 1,
         "data_dependent": first["data_dependent"],
         "partial": any(row["partial"] for row in rows),
-        "shortened": settings[table]["epochs"]
-        < declared.get(f"{table}_epochs", FitSettings().epochs),
+        "shortened": any(
+            settings[table]["epochs"] < declared.get(f"{table}_epochs", FitSettings().epochs)
+            for table in trained
+        ),
         "data_differ_by_seed": own_task != plugins["task"],
-        "test_ratio": first.get("test_ratio", 0.0) * (own_task != plugins["task"]),
+        "test_ratio": first.get("test_ratio", 0.0),
         "seeds": seeds,
         "runs": [_seed(run, by_seed.get(seed), seed) for seed in seeds],
     }

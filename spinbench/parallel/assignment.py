@@ -1,6 +1,6 @@
 """What another process needs in order to run some of a command's stages."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -27,37 +27,45 @@ class Assignment:
     """For a job that starts long after the data were checked, or on another machine."""
 
     @contextmanager
-    def runner(
-        self, observer: Callable[[StageEvent], None]
-    ) -> Iterator[Callable[[Iterable[str]], None]]:
-        """A function that runs stages by name. Data stay loaded from one call to the next."""
+    def runner(self, observer: Callable[[StageEvent], None]) -> Iterator[Callable[[str], None]]:
+        """A function that runs a stage by name. Data stay loaded from one call to the next."""
         torch.set_num_threads(self.threads)
         runtime = Runtime(choose_device(self.device), self.compiled)
         if runtime.device.type == "cuda":
             torch.cuda.set_device(runtime.device)
         session = Session(self.request)
         executor = Executor(session, runtime, self.attempt, observer)
-        planned = {stage.name: stage for stage in with_ancestors(session.evaluations)}
+        planned = stages_by_name(session)
 
-        def run(names: Iterable[str]) -> None:
-            stages = [planned.get(name) for name in names]
-            if not all(stages):
-                raise InputError(
-                    f"{session.suite.path}: a plugin or a checkpoint has changed since the "
-                    "command began. Repeat the command."
-                )
+        def run(name: str) -> None:
             if self.rechecks_data:
-                self._recheck(session, filter(None, stages))
-            executor.run(filter(None, stages))
+                self._recheck(session, planned(name))
+            executor.run([planned(name)])
 
         with keeping_freed_memory():
             yield run
 
-    def _recheck(self, session: Session, stages: Iterable[Stage]) -> None:
-        for ref in {ref for stage in stages for ref in stage.splits.values()}:
-            expected = (self.request.splits or {})[ref.id]["fingerprint"]
-            if session.catalog.fingerprint(ref) != expected:
+    def _recheck(self, session: Session, stage: Stage) -> None:
+        for ref in stage.splits.values():
+            if (
+                session.catalog.fingerprint(ref)
+                != (self.request.splits or {})[ref.id]["fingerprint"]
+            ):
                 raise InputError(
                     f"{ref.task.name} ({ref.title}): is not what it was when the job was "
                     "submitted. Give every node the same data, and repeat the command."
                 )
+
+
+def stages_by_name(session: Session) -> Callable[[str], Stage]:
+    planned = {stage.name: stage for stage in with_ancestors(session.evaluations)}
+
+    def find(name: str) -> Stage:
+        if name not in planned:
+            raise InputError(
+                f"{session.suite.path}: a plugin or a checkpoint has changed since the command "
+                "began. Repeat the command."
+            )
+        return planned[name]
+
+    return find

@@ -62,6 +62,7 @@ def _run_here(
     session.warn_if_slow(devices[0])
     session.prepare()
     goals, attempt = session.begin(), uuid.uuid4().hex
+    session.forget_failures(goals)
     where = ", ".join(map(str, devices)) + f" with {jobs} workers" * (jobs > 1)
     say(f"Running {session.suite.path} on {where} in {session.folder.path}")
 

@@ -2,6 +2,7 @@
 
 import getpass
 import subprocess
+from pathlib import Path
 from typing import Any
 
 from spinbench.store.files import read_record, write_record
@@ -15,6 +16,10 @@ def submitted_jobs(folder: RunFolder) -> dict[str, Any]:
 
 def note_jobs(folder: RunFolder, jobs: dict[str, Any]) -> None:
     write_record(folder.path / "slurm" / "jobs.json", {"jobs": jobs})
+
+
+def job_log(folder: RunFolder, number: str) -> Path:
+    return folder.path / "slurm" / f"{number}_0_log.out"
 
 
 def live_jobs(jobs: dict[str, Any]) -> dict[str, Any]:

@@ -18,10 +18,11 @@ from spinbench.execution.executor import headline_values
 from spinbench.execution.plan import Stage, with_ancestors
 from spinbench.execution.session import Session
 from spinbench.hashing import digest
-from spinbench.parallel.assignment import Assignment
+from spinbench.parallel.assignment import Assignment, stages_by_name
 from spinbench.parallel.bundles import Bundle, divide
 from spinbench.parallel.machine import SlurmSettings
-from spinbench.parallel.queue import live_jobs, note_jobs, submitted_jobs
+from spinbench.parallel.pool import Pool
+from spinbench.parallel.queue import job_log, live_jobs, note_jobs, submitted_jobs
 
 _MOST_TIMEOUTS = 100
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
@@ -49,8 +50,11 @@ class _Work:
     def __call__(self) -> None:
         # submitit ignores it, which would keep a pre-empted job's locks until Slurm kills it.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        with self.assignment.runner(_print_event) as run:
-            run(self.names)
+        # In a worker, so that a stage which kills its process takes no other with it.
+        session = Session(self.assignment.request)
+        planned = stages_by_name(session)
+        goals = [planned(name) for name in self.names]
+        Pool(session, [self.assignment], _print_event).run(goals)
 
     def checkpoint(self) -> Any:
         """Having this makes submitit requeue the job when its time is nearly up."""
@@ -72,6 +76,7 @@ class Cluster:
             self._jobs = live_jobs(submitted_jobs(self._session.folder))
             held, earlier = {n for job in self._jobs.values() for n in job["stages"]}, {*self._jobs}
             wanted = [g for g in goals if g.name not in held and not self._session.is_stored(g)]
+            self._session.forget_failures(wanted)
             for bundle in divide(wanted, self._session.is_stored, self._settings.fits_per_job):
                 if names := [stage.name for stage in bundle.stages if stage.name not in held]:
                     self._submit(bundle, names)
@@ -153,7 +158,7 @@ class Cluster:
         holders = {name: number for number, job in jobs.items() for name in job["stages"]}
         for stage in stages:
             if number := holders.get(stage.name):
-                log = self._logs / f"{number}_0_log.out"
+                log = job_log(self._session.folder, number)
                 ran, folder = log.is_file(), self._session.folder.stage(stage.name)
                 fate = "ended without it" if ran else "was cancelled, or a job before it failed"
                 status = f"failed in {stage.kind}: Slurm job {number} {fate}"

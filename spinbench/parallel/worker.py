@@ -30,7 +30,7 @@ def main() -> None:
     try:
         with pickle.loads(orders.get()).runner(reply) as run:
             while name := orders.get():
-                run([name])
+                run(name)
                 reply(name)
     except (InputError, OSError) as error:
         reply(error)

@@ -24,6 +24,7 @@ def read_rows(run: RunFolder) -> list[Row]:
 def resolve_row(run: RunFolder, entry: Mapping[str, Any]) -> Row:
     """An entry of `run.json`, with whatever the store holds for it now."""
     row = {key: entry[key] for key in (*IDENTITY_COLUMNS, *FIT_COLUMNS) if key in entry}
+    row |= {"test_ratio": entry["test_ratio"]} if "test_ratio" in entry else {}
     row["candidates"] = len(entry.get("candidates", ())) or 1
     stage = run.stage(entry["evaluate"])
     record = stage.record()

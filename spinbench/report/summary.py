@@ -42,6 +42,7 @@ def _summary(rows: Sequence[Row], metrics: Sequence[str]) -> Summary:
     columns = [name for name in metrics if any(row.get(name) is not None for row in rows)]
     body, notes = [], ["Means over n seeds, ± the half-width of the 95 % t interval."]
     notes += [f"{mark} {text}." for mark, (key, text) in _MARKS.items() if _any(rows, key)]
+    notes += ["Intervals are widened, as the seeds' splits overlap."] * _any(rows, "test_ratio")
     for seeds in _grouped(rows, lambda row: row["label"]):
         label = seeds[0]["label"]
         done = [row for row in seeds if row["status"] == "ok"]
@@ -66,7 +67,7 @@ def _cell(rows: Sequence[Row], column: str) -> str:
         return "-"
     if column == "sparsity":
         return f"{statistics.fmean(values):.2f}"
-    return spell_estimate(*mean_and_margin(values))
+    return spell_estimate(*mean_and_margin(values, rows[0].get("test_ratio") or 0))
 
 
 def spell_estimate(mean: float, margin: float | None) -> str:

@@ -155,11 +155,11 @@ class Benchmark:
         return [Layer({"fit": dense}, method.place)]
 
     def _followed(self, pruner: Choice[Pruner]) -> Choice[Pruner] | None:
-        if pruner.plugin.follows is None:
+        if pruner.plugin.follows_pruner is None:
             return None
-        place = Place(f"the pruner '{pruner.name}'", "follows")
-        followed = self._registry.choose("pruner", pruner.plugin.follows, {}, place)
-        if followed.plugin.follows is not None:
+        place = Place(f"the pruner '{pruner.name}'", "follows_pruner")
+        followed = self._registry.choose("pruner", pruner.plugin.follows_pruner, {}, place)
+        if followed.plugin.follows_pruner is not None:
             place.fail(f"'{followed.name}' itself follows another. Follow that one.")
         return followed
 

@@ -58,7 +58,8 @@ class _Folded:
     def __call__(self, x: Tensor) -> Any:
         layer, norm = self._layer, self._norm
         # In bfloat16, a folded weight would be rounded differently from the one that was trained.
-        if norm.training or x.dim() != self._dimensions or torch.is_autocast_enabled(x.device.type):
+        special = torch.is_autocast_enabled(x.device.type) or torch.is_inference_mode_enabled()
+        if special or norm.training or x.dim() != self._dimensions:
             return type(norm).forward(norm, type(layer).forward(layer, x))
         sources = [*layer._parameters.values(), *norm._parameters.values(), *norm._buffers.values()]
         versions = [None if source is None else (id(source), source._version) for source in sources]

@@ -219,7 +219,7 @@ def test_overpruning_counts_the_rows_units_and_draws_the_true_function(cli):
     assert shares.share.tolist() == pytest.approx([row["active_share"]])
     assert ((units.input_std / 5 - 1).abs() > 0.2).tolist() == units.active.tolist()
 
-    slopes, offsets, heights, bias = np.split(PriorSample().true_weights(), [50, 100, 150])
+    slopes, offsets, heights, bias = np.split(PriorSample().generating_weights(), [50, 100, 150])
     truth = np.tanh(np.outer(bands.x, slopes) + offsets) @ heights + bias
     assert bands.true.to_numpy() == pytest.approx(truth, abs=1e-3)
     assert (bands.total_std**2 - bands.function_std**2).to_numpy() == pytest.approx(9, rel=1e-4)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 import spinbench
@@ -22,12 +24,15 @@ BUILT_IN = [
 ]
 OPTIONS = {
     "timm": {"architecture": "resnet10t"},
-    "table": {"path": "tables/housing.csv", "target": "median_house_value"},
+    "table": {"path": "rows.csv", "target": "y"},
     "camvid": {"size": [64, 64]},
     "image-folder": {"path": "pictures"},
-    "huggingface": {"path": "set"},
+    "huggingface": {"path": "set", "test_share": 0.3},
 }
 MADE_UP = {
+    "table": lambda: Path("rows.csv").write_text(
+        "x,y\n" + "".join(f"{n},{n / 7}\n" for n in range(60))
+    ),
     "svhn": lambda: write_svhn("data/svhn"),
     "cityscapes": lambda: write_cityscapes("data/cityscapes"),
     "fashion-mnist": lambda: write_mnist("data/fashion-mnist"),
@@ -40,7 +45,8 @@ MADE_UP = {
 def test_every_built_in_conforms(kind, name, request):
     data = None
     if name in MADE_UP:
-        data, _ = "data", MADE_UP[name]()
+        (data := Path("data")).mkdir()
+        MADE_UP[name]()
     elif kind == "task":
         data = request.getfixturevalue("real_data")
     assert spinbench.check(name, kind, options=OPTIONS.get(name), data=data) is None

@@ -30,6 +30,8 @@ def test_a_candidate_that_diverges_loses_and_still_counts(cli):
     assert (row["tuned"], row["candidates"]) == ("sigma=1.0", 2)
     (row,) = cli.run(write_suite(protocol='"paper"', priors=entry % "[1e-6, 1e-7]"), status=1)
     assert "every candidate diverged" in row["status"]
+    (row,) = cli.run("suite.toml", "--set", "dense.lr=1e12", status=1)
+    assert row["status"].startswith("diverged in dense")
 
 
 def test_a_method_and_its_prior_are_tuned_together(cli):

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -7,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from spinbench.leaderboard.board import read_board
+from spinbench.leaderboard.privacy import local_paths, message_without_paths, without_paths
+from spinbench.leaderboard.standings import rank_entries
 from support.boards import made_up_entry, write_board
 from support.suites import ROOT, untimed, write_plugin, write_suite
 
@@ -108,6 +112,8 @@ def test_overlapping_splits_carry_their_ratio(cli, real_data):
     assert entries()["gaussian"]["test_ratio"] == pytest.approx(31 / 277)
     cli("leaderboard", "build")
     assert Path("site/index.html").read_text("utf-8").count("data-filter=") == 1
+    (cell,) = re.findall(r"gaussian.*?(\S+ ±\S+)", cli("results", "out", "--metrics", "nll").out)
+    assert cell in Path("site/results.md").read_text("utf-8")
 
 
 def spoiled(change):
@@ -184,3 +190,30 @@ assert not {{"torch", "pandas", "pluggy"}} & set(sys.modules)
     expected = {run["metrics"]["nll"] for entry in stored.values() for run in entry["runs"]}
     assert {row["nll"] for row in rows if row["suite"] == "kept"} == expected
     assert {row["label"] for row in rows if row["suite"] == "format-1"} == {"dense", "spin@0.5"}
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("/home/Ada King/data/x.png: is damaged", "x.png: is damaged"),
+        (r"cannot read C:\Users\Ada King\x.png", "cannot read x.png"),
+        ("no access to /home/ada", "no access to home"),
+        ("file:///srv/ada/w.pt", "w.pt"),
+        ("local-dir:/srv/ada/vit", "vit"),
+        ("https://example.org/a/b and ylecun/mnist, 1/2", None),
+    ],
+)
+def test_what_counts_as_a_local_path(text, kept):
+    assert message_without_paths(text) == (kept or text)
+    if " " not in text:
+        assert without_paths(text, local_paths(text)) == kept
+
+
+def test_a_shortened_dense_stage_gets_a_table_of_its_own(cli):
+    suite = write_suite(baselines='["dense"]', dense=None, fit=None, ood="[]")
+    for out, flags in (("full", []), ("short", ["--set", "dense.epochs=1"])):
+        cli.run(suite, "--limit", "2", *flags, out=out)
+        cli("leaderboard", "add", out)
+    tables = rank_entries(read_board(Path("leaderboard")).values())
+    shortened = [[standing.entry.shortened for standing in table.standings] for table in tables]
+    assert shortened == [[False, False], [True, True]]

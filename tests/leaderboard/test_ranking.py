@@ -111,6 +111,7 @@ def changed(entry, path, value):
         ("data.test", "0" * 64, True),
         ("settings.fit.lr", 0.5, False),
         ("suite", "another", False),
+        ("data.ood-0", "0" * 64, False),
     ],
 )
 def test_only_like_is_ranked_with_like(path, value, apart):

@@ -66,7 +66,7 @@ def test_a_failed_stage_or_job_blocks_only_its_descendants(cli, slurm):
             dense.epochs = 1
             priors = [
                 { name = "gaussian", fit.start = "random" },
-                { name = "spin", pruner = "fatal", sparsity = 0.3 },
+                { name = "spin", pruner = "fatal-to-the-job", sparsity = 0.3 },
             ]
         """,
     )

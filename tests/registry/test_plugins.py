@@ -148,3 +148,21 @@ def test_built_ins_have_no_privileges():
 def test_every_public_name_resolves():
     assert all(getattr(spinbench, name) is not None for name in spinbench.__all__)
     assert {"bayesianize", "prior", "run", "load", "Prior"} <= set(dir(spinbench))
+
+
+@pytest.mark.filterwarnings("error")
+def test_options_with_everyday_names_clash_with_no_member_of_a_contract(cli):
+    plugins = write_plugin("""
+        from spinbench_plugins.methods.dense import Dense
+        from spinbench_plugins.tasks.digits import Digits
+        class Noisy(Digits):
+            noise_std: float = 0.1
+            validation: float = 0.1
+            standardize: bool = False
+            true_weights: str = "w.npy"
+        class Checked(Dense):
+            check: bool = True
+    """)
+    suite = write_suite(plugins=plugins, task='"noisy"', priors=None, baselines='["checked"]')
+    plain = write_suite("plain.toml", priors=None, baselines='["dense"]')
+    assert cli.run(suite)[0]["nll"] == cli.run(plain, out="plain")[0]["nll"]

@@ -78,7 +78,8 @@ def write_cityscapes(
         for number in range(count):
             stem = f"{part}/city{number % 2}/city{number % 2}_{number:06}_000019"
             save_image(
-                f"{folder}/leftImg8bit/{stem}_leftImg8bit.png", np.dstack([mask * 7 + number] * 3)
+                f"{folder}/leftImg8bit/{stem}_leftImg8bit.png",
+                np.dstack([mask * 7 + number + 9 * (part == "val")] * 3),
             )
             save_image(f"{folder}/gtFine/{stem}_gtFine_{kind}.png", mask)
             save_image(f"{folder}/gtFine/{stem}_gtFine_color.png", np.dstack([mask] * 3))

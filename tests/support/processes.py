@@ -37,6 +37,11 @@ WATCHER = """
     class Fatal(spinbench.Pruner):
         def masks(self, step):
             os.kill(os.getpid(), 9)
+
+    class FatalToTheJob(spinbench.Pruner):
+        def masks(self, step):
+            os.kill(os.getppid(), 9)
+            time.sleep(60)
 """
 PRIORS = '"gaussian", { name = "spin", grid = { sparsity = [0.6, "max"] } }'
 

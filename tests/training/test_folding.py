@@ -60,3 +60,12 @@ def test_folding_changes_no_draw(name, monkeypatch):
     for ours, theirs in zip(folded, expected, strict=True):
         torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-5 * theirs.abs().max())
     assert torch.equal(draws[0](x), expected[0])
+
+
+def test_a_method_may_draw_in_inference_mode():
+    bnn, x = spinbench.bayesianize(Mlp().build(INFO)).eval(), torch.randn(5, 3, 8, 8)
+    with torch.inference_mode():
+        draw = bnn.draw()
+        with folding_batch_norm(bnn):
+            folded = draw(x)
+        torch.testing.assert_close(folded, draw(x))

@@ -31,7 +31,7 @@ class Ensemble(Method):
             trainer.train(member)
 
     def draws(self, module: nn.Module, count: int) -> Iterator[Callable[[Tensor], Tensor]]:
-        yield from list(module)[:count] if isinstance(module, _Members) else [module]
+        yield from module if isinstance(module, _Members) else [module]
 
 
 class _Members(nn.ModuleList):

@@ -1,3 +1,5 @@
+import math
+
 from torch import nn
 
 from spinbench import FitSetup, Method
@@ -12,4 +14,8 @@ class FixedVariance(Variational, Method):
     def build(self, setup: FitSetup) -> nn.Module:
         bnn = start_posterior(setup)
         bnn.rho.requires_grad_(False)
+        if bnn.prior.start(bnn.prior_state.state_dict()) is None:
+            # A random start scatters them.
+            std = setup.settings.init_std
+            bnn.rho.fill_(std + math.log(-math.expm1(-std)))
         return bnn

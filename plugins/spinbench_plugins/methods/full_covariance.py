@@ -24,7 +24,7 @@ class FullCovariance(Variational, Method):
 
     max_weights: PositiveInt = 5000
 
-    def check(self, setup: FitSetup) -> None:
+    def check_setup(self, setup: FitSetup) -> None:
         require_gaussian_draws(setup)
         require_at_most(self.max_weights, setup, "their covariance takes the square of that")
 

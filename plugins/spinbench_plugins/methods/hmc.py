@@ -36,7 +36,7 @@ class Hmc(Method):
     def needs(self, settings: FitSettings) -> Collection[str]:
         return ("dense",) if settings.start == "dense" else ()
 
-    def check(self, setup: FitSetup) -> None:
+    def check_setup(self, setup: FitSetup) -> None:
         require_density(setup)
         require_at_most(self.max_weights, setup, "each draw takes many passes over all the data")
         if setup.settings.kl != "sum" or not setup.settings.kl_weight:

@@ -18,10 +18,10 @@ class Map(Variational, Method):
     version = "1"
 
     def recipe(self, protocol: str) -> Mapping[str, Any]:
-        # Nothing else stops a learned noise sd from shrinking to the training error.
-        return {"fit": {"keep": "best"}}
+        # Nothing but the choice of epoch stops a learned noise sd from shrinking to the training error.
+        return {"fit": {"kl": "sum", "keep": "best"}}
 
-    def check(self, setup: FitSetup) -> None:
+    def check_setup(self, setup: FitSetup) -> None:
         require_density(setup)
 
     def build(self, setup: FitSetup) -> nn.Module:

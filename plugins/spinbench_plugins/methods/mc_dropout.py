@@ -23,7 +23,7 @@ class McDropout(Method):
 
     rate: Annotated[float, Field(gt=0, lt=1)] = 0.1
 
-    def check(self, setup: FitSetup) -> None:
+    def check_setup(self, setup: FitSetup) -> None:
         if not _later_layers(setup.network("fresh")):
             raise InputError("the network has no hidden units to drop. Choose a deeper model.")
 

@@ -22,7 +22,7 @@ class MeanField(Variational, Method):
         default="shared", exclude_if=lambda e: e == "shared"
     )
 
-    def check(self, setup: FitSetup) -> None:
+    def check_setup(self, setup: FitSetup) -> None:
         if self.estimator == "flipout":
             require_gaussian_draws(setup)
 

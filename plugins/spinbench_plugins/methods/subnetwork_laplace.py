@@ -36,7 +36,7 @@ class SubnetworkLaplace(Method):
     def needs(self, settings: FitSettings) -> Collection[str]:
         return ("dense",)
 
-    def check(self, setup: FitSetup) -> None:
+    def check_setup(self, setup: FitSetup) -> None:
         if find_spec("laplace") is None:
             raise InputError("it needs the extra 'laplace'. Run: pip install 'laplace-torch>=0.3'")
         data = cast(DataInfo, setup.data)

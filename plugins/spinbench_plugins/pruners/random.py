@@ -12,7 +12,7 @@ class Random(Pruner):
     """Removes weights at random, as many from each layer as `magnitude` does."""
 
     version = "1"
-    follows = "magnitude"
+    follows_pruner = "magnitude"
 
     def masks(self, step: PruneStep) -> Mapping[str, Tensor]:
         masks: dict[str, Tensor] = {}

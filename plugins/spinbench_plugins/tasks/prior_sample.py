@@ -22,7 +22,7 @@ class PriorSample(Task):
 
     version = "1"
     model_options = FIFTY_TANH_UNITS
-    standardize = False
+    keeps_own_units = True
 
     rows: Annotated[int, Field(ge=1, le=FULL_BATCH)] = 25
     noise: PositiveFloat = 3.0
@@ -37,21 +37,23 @@ class PriorSample(Task):
     def for_seed(self, seed: int) -> Self:
         return self.model_copy(update={"function": seed}) if self.function == "seed" else self
 
-    def noise_std(self) -> float:
+    def known_noise_std(self) -> float:
         return self.noise
 
-    def true_weights(self) -> NDArray[Any]:
+    def generating_weights(self) -> NDArray[Any]:
         return self._random("weights").normal(0, self.weight_std, 3 * _UNITS + 1)
 
     def load(self, split: str, source: DataSource) -> Split:
         return self._sample(split, self.rows if split == "train" else _TEST_ROWS)
 
-    def validation(self, source: DataSource) -> Split:
+    def load_validation(self, source: DataSource) -> Split:
         return self._sample("validation", _VALIDATION_ROWS)
 
     def _sample(self, split: str, rows: int) -> Split:
         x, noise = self._random(split).normal(size=(rows, 2)).T
-        slopes, offsets, heights, bias = np.split(self.true_weights(), np.arange(1, 4) * _UNITS)
+        slopes, offsets, heights, bias = np.split(
+            self.generating_weights(), np.arange(1, 4) * _UNITS
+        )
         y = np.tanh(np.outer(x, slopes) + offsets) @ heights + bias
         return Split(x[:, None], y + self.noise * noise)
 

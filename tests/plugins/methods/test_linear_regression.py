@@ -20,13 +20,13 @@ LINE = """
         return x, x @ [1.5, -1.0] + 0.5 + 0.7 * random.normal(size=rows)
 
     class Line(spinbench.Task):
-        standardize = False
+        keeps_own_units = True
         correlation: float = 0.9
         def load(self, split, source):
             return spinbench.Split(*sample(split == "test", self.correlation))
-        def validation(self, source):
+        def load_validation(self, source):
             return spinbench.Split(*sample(2, self.correlation))
-        def noise_std(self):
+        def known_noise_std(self):
             return 0.7
 """
 

@@ -5,7 +5,7 @@ from torch import nn
 import spinbench
 from spinbench_plugins.methods.flipout import FlipoutNetwork
 from spinbench_plugins.tasks.digits import Digits
-from support.suites import records, stages, write_suite
+from support.suites import records, stages, write_plugin, write_suite
 
 PIXELS = torch.rand(6, 1, 8, 8)
 
@@ -28,13 +28,13 @@ def test_a_pruned_bnn_draws_only_the_weights_that_were_kept(cli):
 def test_an_ensemble_trains_as_the_dense_network_does_and_mixes_its_members(cli):
     suite = write_suite(
         priors=None,
-        baselines='[{ name = "ensemble", members = 3 }]',
+        baselines='[{ name = "ensemble", members = 5 }]',
         dense="{ epochs = 3, lr = 0.05 }",
         fit=None,
     )
     (row,) = cli.run(suite)
     (fit,) = records(kind="fit")
-    assert [len(history["epochs"]) for history in fit["training"]] == [3, 3, 3]
+    assert [len(history["epochs"]) for history in fit["training"]] == [3] * 5
     assert (fit["inputs"]["fit"]["lr"], fit["inputs"]["fit"]["optimizer"]) == (0.05, "sgd")
     assert not stages(kind="dense")
 
@@ -157,3 +157,25 @@ def test_a_fan_in_sd_follows_the_layer():
     bnn = spinbench.bayesianize(model, spinbench.prior("spin", pruned_std="fan-in"))
     stds = bnn.prior_state.std[[0, 36, 72, 73, -1]]
     assert stds.tolist() == pytest.approx([1 / 6, 0.001, 0.001, 1 / 5, 1])
+
+
+@pytest.mark.parametrize("method", ["ensemble", "mc-dropout"])
+def test_baselines_start_from_pretrained_weights_as_the_dense_network_does(cli, method):
+    plugins = write_plugin("""
+        from spinbench_plugins.models.mlp import Mlp
+        class Pretrained(Mlp):
+            def initialize(self, model, data):
+                model[1].weight.data.fill_(9)
+    """)
+    cli.run(
+        write_suite(plugins=plugins, model='"pretrained"', priors=None, baselines=f'["{method}"]')
+    )
+    weights = spinbench.load("out").state_dict()
+    assert min(w.mean() for name, w in weights.items() if name.endswith("model.1.weight")) > 8
+
+
+def test_fixed_sds_are_all_the_same_from_a_random_start(cli):
+    cli.run(write_suite(protocol='"paper"', methods='["fixed-variance"]'))
+    assert spinbench.load("out").posterior().std.unique().tolist() == pytest.approx(
+        [0.0486], abs=1e-4
+    )

@@ -76,7 +76,7 @@ def test_the_toy_overprunes_from_the_true_weights_and_more_with_fewer_rows(cli):
 
     dense = spinbench.load("out", benchmark=truth["benchmark"], method="dense")
     weights = spinbench.bayesianize(dense).mean
-    assert weights.tolist() == pytest.approx(PriorSample(function=0).true_weights())
+    assert weights.tolist() == pytest.approx(PriorSample(function=0).generating_weights())
     fitted = spinbench.load("out", benchmark=few["benchmark"], prior="gaussian")
     assert fitted(torch.zeros(1, 1))[0, 1].item() == pytest.approx(3)
 
