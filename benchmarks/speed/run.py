@@ -19,12 +19,15 @@ from spinbench.execution.device import choose_device, environment
 from spinbench.registry.registry import Registry
 
 CASES = {
-    "mlp-step": Case("step", "mlp", 12_800),
-    "resnet-step": Case("step", "resnet20", 256),
-    "mlp-epoch": Case("epoch", "mlp", 12_800),
+    "mlp-step": Case("step", "mlp", 5632),
+    "resnet-step": Case("step", "resnet20", 128),
+    "mlp-epoch": Case("epoch", "mlp", 5632),
     "mlp-predict": Case("predict", "mlp", 10_000),
     "resnet-predict": Case("predict", "resnet20", 128),
 }
+# Many short rounds, as a shared machine's speed drifts. Fewer where one round is long.
+ROUNDS = {"mlp-epoch": 7, "mlp-predict": 7, "resnet-predict": 5, "growth": 5}
+_USUAL_ROUNDS = 21
 # An accelerator needs more batches to fill a measurable time.
 _ACCELERATOR_ROWS = 12_800
 
@@ -34,7 +37,7 @@ def against_the_peer(case: Case, compiled: bool) -> dict[str, Entrant]:
         "spinbench": Entrant(partial(product, case, prior="gaussian")),
         "floor": Entrant(partial(product, case, prior=None)),
     }
-    if compiled and case.work != "predict":
+    if compiled:
         for name, prior in (("spinbench", "gaussian"), ("floor", None)):
             prepare = partial(product, case, prior=prior, compiled=True)
             entrants[f"{name}, compiled"] = Entrant(prepare)
@@ -78,14 +81,14 @@ def lanes_of(table: str, sized, compiled: bool) -> dict[str, tuple[Case, Entrant
         case, others = sized(CASES["mlp-step"]), Registry().names("prior")
         variants = {name: (case, name) for name in ("gaussian", *others)}
     else:
-        case = sized(replace(CASES["mlp-epoch"], rows=54_000))
+        case = sized(replace(CASES["mlp-epoch"], rows=11_264))
         variants = {
             "178,110 weights": (case, "gaussian"),
             "1,781,710 weights": (replace(case, hidden=(1000, 986)), "gaussian"),
             "ten times the rows": (replace(case, rows=10 * case.rows), "gaussian"),
         }
     return {
-        name: (case, Entrant(partial(product, case, prior=prior, compiled=compiled)))
+        name: (case, Entrant(partial(product, case, prior=prior)))
         for name, (case, prior) in variants.items()
     }
 
@@ -95,9 +98,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=tables, default=tables)
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--rounds", type=int, default=9, help="at least 2")
+    parser.add_argument("--rounds", type=int, help="in place of each table's own; at least 2")
     parser.add_argument("--rows", type=int, help="rows in a round, in place of each table's own")
-    parser.add_argument("--compile", action="store_true", help="time compiled steps too")
+    parser.add_argument(
+        "--compile", action="store_true", help="time compiled steps too, in the two step tables"
+    )
     options = parser.parse_args()
     device = choose_device(options.device)
 
@@ -107,7 +112,9 @@ def main() -> None:
 
     print(", ".join(f"{key} {value}" for key, value in environment(device).items()))
     for table in options.only:
-        compare(table, lanes_of(table, sized, options.compile), device, max(2, options.rounds))
+        rounds = max(2, options.rounds or ROUNDS.get(table, _USUAL_ROUNDS))
+        compiled = options.compile and table.endswith("step")
+        compare(table, lanes_of(table, sized, compiled), device, rounds)
 
 
 if __name__ == "__main__":

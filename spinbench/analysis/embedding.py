@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from spinbench.analysis.exhibit import Exhibit, legend_below, panels, plain, series
@@ -38,6 +39,7 @@ def analyze(study: Study) -> Iterator[Exhibit]:
 
     from sklearn.metrics import davies_bouldin_score
 
+    few = len(np.unique(labels)) <= _MOST_IN_LEGEND
     figure, axes = panels(study.seed_title, len(features), size=(2.6, 2.7))
     numbers: list[dict[str, Any]] = []
     for axis, label in zip(axes, progress(list(features), "UMAP"), strict=True):
@@ -50,13 +52,17 @@ def analyze(study: Study) -> Iterator[Exhibit]:
             name = test.class_names[kind] if test.class_names else str(kind)
             look = series(int(kind), name) | {"linestyle": "", "markersize": 2.2}
             axis.plot(*points[labels == kind].T, markeredgewidth=0, rasterized=True, **look)
+            # Colours repeat, so each class is also named where it lies.
+            box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.6}
+            middle = np.median(points[labels == kind], 0)
+            axis.text(*middle, plain(name), bbox=box, fontsize=7, ha="center", visible=few)
         title = f"{plain(label)}\nDavies-Bouldin {indices['davies_bouldin']:.3f}"
         axis.set(title=title, xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
         numbers += [
             {"label": label, "class": kind, "x": x, "y": y, **indices}
             for kind, (x, y) in zip(labels.tolist(), points.tolist(), strict=True)
         ]
-    if len(np.unique(labels)) <= _MOST_IN_LEGEND:
+    if few:
         legend_below(figure, axes[0])
     yield Exhibit("embedding", figure, numbers)
 
@@ -87,8 +93,12 @@ def last_features(subject: Subject, inputs: Any, draws: int | None) -> Tensor | 
 
 
 def _umap(features: Tensor) -> Any:
+    threads = torch.get_num_threads()
     # It warns that a seed makes it run on one thread.
     with warnings.catch_warnings(action="ignore"):
         import umap
 
-        return umap.UMAP(random_state=0).fit_transform(features.numpy())
+        points = umap.UMAP(random_state=0).fit_transform(features.numpy())
+    # numba resets the OpenMP threads that it shares with torch.
+    torch.set_num_threads(threads)
+    return points

@@ -50,6 +50,7 @@ def analyze(study: Study) -> Iterator[Exhibit]:
     flat, axes = panels(title, len(means), columns, (3.1, 2.8))
     for axis, (label, mean) in zip(axes, means.items(), strict=True):
         filled = axis.contourf(x, y, mean, levels, cmap=SCALE)
+        axis.contour(x, y, mean, levels, colors="white", linewidths=0.3)
         axis.plot(0, 0, "+", color="white")
         center = mean[len(steps) // 2, len(steps) // 2]
         axis.set(title=f"{plain(label)}\n{center:.3f} at the centre", aspect="equal")

@@ -68,7 +68,9 @@ def _by_layer(title: str, entries: Entries) -> Exhibit:
         axis.set(xlabel="Layer, from input to output", ylabel=measure)
         low, high = axis.dataLim.intervaly
         axis.set(
-            **{"yscale": "log"} if key == "mean_std" and high > 10 * low else {"ylim": (0, None)}
+            **{"yscale": "log"}
+            if key == "mean_std" and high > 10 * low
+            else {"ylim": (0, 1.08 * high or 1)}
         )
         axis.locator_params("x", integer=True, nbins=min(len(names), _MOST_NAMED_LAYERS))
     legend_below(figure, axes[0])

@@ -165,8 +165,8 @@ class Session:
             for experiment in experiments
             for candidate in experiment.candidates or [experiment]
         }
+        model = check_model(first, info, place, trains_dense) if needed else None
         for entry in entries.values():
             check_settings(entry.settings, info, place)
-        if needed and (model := check_model(first, info, place, trains_dense)) is not None:
-            for entry in entries.values():
+            if model is not None:
                 check_method(entry, model, info, place)

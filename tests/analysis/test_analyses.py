@@ -181,6 +181,7 @@ def test_the_embeddings_index_is_that_of_the_last_hidden_layer(cli, rows, monkey
     dense.model[-1] = nn.Identity()
     expected = davies_bouldin_score(dense(torch.from_numpy(test.inputs)).detach(), test.targets)
     assert set(points.label) == {"dense"}
+    assert torch.get_num_threads() == 1
     assert points.davies_bouldin_features[0] == pytest.approx(expected, rel=1e-4)
     drawn = davies_bouldin_score(points[["x", "y"]], points["class"])
     assert points.davies_bouldin[0] == pytest.approx(drawn, rel=1e-4)

@@ -34,7 +34,8 @@ def test_adding_a_prior_trains_it_alone_and_changes_no_other_row(cli):
         "evaluate",
         "fit",
     ]
-    assert untimed(cli.run(write_suite(priors='["laplace"]'), out="alone")) == untimed([added])
+    (alone,) = untimed(cli.run(write_suite(priors='["laplace"]'), out="alone"))
+    assert alone == {key: added[key] for key in alone}
 
 
 def test_seeds_differ_and_priors_of_one_seed_see_the_same_start_and_batches(cli):

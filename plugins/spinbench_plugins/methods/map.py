@@ -18,7 +18,7 @@ class Map(Variational, Method):
     version = "1"
 
     def recipe(self, protocol: str) -> Mapping[str, Any]:
-        # Nothing but the choice of epoch stops a learned noise sd from shrinking to the training error.
+        # Only the choice of epoch stops a learned noise sd from shrinking to the training error.
         return {"fit": {"kl": "sum", "keep": "best"}}
 
     def check_setup(self, setup: FitSetup) -> None:
