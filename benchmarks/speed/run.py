@@ -15,6 +15,7 @@ import torch
 from contenders import BATCH_SIZE, DRAWS, Case, peer, product
 from race import Entrant, race
 
+from spinbench.execution.allocator import keeping_freed_memory
 from spinbench.execution.device import choose_device, environment
 from spinbench.registry.registry import Registry
 
@@ -73,6 +74,19 @@ def compare(title: str, lanes: dict[str, tuple[Case, Entrant]], device, rounds: 
         )
 
 
+def profile(title: str, case: Case, device) -> None:
+    """The operations that take most of spinbench's own time."""
+    with keeping_freed_memory():
+        work = product(case, device, "gaussian")
+        work()
+        with torch.profiler.profile() as profiler:
+            work()
+    events = sorted(profiler.key_averages(), key=lambda event: -event.self_cpu_time_total)
+    total = sum(event.self_cpu_time_total for event in events)
+    shares = (f"{e.key} {100 * e.self_cpu_time_total / total:.0f} %" for e in events[:10])
+    print(f"{title}: {', '.join(shares)}")
+
+
 def lanes_of(table: str, sized, compiled: bool) -> dict[str, tuple[Case, Entrant]]:
     if table in CASES:
         case = sized(CASES[table])
@@ -103,6 +117,7 @@ def main() -> None:
     parser.add_argument(
         "--compile", action="store_true", help="time compiled steps too, in the two step tables"
     )
+    parser.add_argument("--profile", action="store_true", help="profile, in place of timing")
     options = parser.parse_args()
     device = choose_device(options.device)
 
@@ -112,6 +127,10 @@ def main() -> None:
 
     print(", ".join(f"{key} {value}" for key, value in environment(device).items()))
     for table in options.only:
+        if options.profile:
+            if table in CASES:
+                profile(table, sized(CASES[table]), device)
+            continue
         rounds = max(2, options.rounds or ROUNDS.get(table, _USUAL_ROUNDS))
         compiled = options.compile and table.endswith("step")
         compare(table, lanes_of(table, sized, compiled), device, rounds)
