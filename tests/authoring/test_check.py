@@ -25,6 +25,7 @@ BUILT_IN = [
 OPTIONS = {
     "timm": {"architecture": "resnet10t"},
     "table": {"path": "rows.csv", "target": "y"},
+    "uci": {"dataset": "yacht"},
     "camvid": {"size": [64, 64]},
     "image-folder": {"path": "pictures"},
     "huggingface": {"path": "set", "test_share": 0.3},

@@ -106,7 +106,9 @@ def test_no_local_path_reaches_an_entry(cli, tmp_path):
 
 
 def test_overlapping_splits_carry_their_ratio(cli, real_data):
-    suite = write_suite(task='"uci"', seeds="[0, 1]", priors='["gaussian", "laplace"]')
+    suite = write_suite(
+        task='{ name = "uci", dataset = "yacht" }', seeds="[0, 1]", priors='["gaussian", "laplace"]'
+    )
     cli.run(suite, "--data", real_data, "--epochs", "1")
     cli("leaderboard", "add", "out")
     assert entries()["gaussian"]["test_ratio"] == pytest.approx(31 / 277)

@@ -23,7 +23,7 @@ class Uci(Task):
     model_options = FIFTY_TANH_UNITS
     overlapping_splits = True
 
-    dataset: Annotated[str, Field(min_length=1)] = "yacht"
+    dataset: Annotated[str, Field(min_length=1)]
     split: Annotated[int, Field(ge=0)] | Literal["seed"] = "seed"
 
     def recipe(self, protocol: str) -> Mapping[str, Any]:

@@ -12,6 +12,8 @@ from spinbench_plugins.tasks.prior_sample import PriorSample
 from support.suites import write_suite
 from support.tasks import read
 
+YACHT = '{ name = "uci", dataset = "yacht" }'
+
 
 @pytest.mark.parametrize(("dataset", "target"), [("yacht", 6), ("naval-propulsion-plant", 16)])
 def test_uci_rows_are_those_of_the_standard_split(real_data, dataset, target):
@@ -26,12 +28,15 @@ def test_uci_rows_are_those_of_the_standard_split(real_data, dataset, target):
 
 def test_seed_k_uses_split_k_and_every_family_beats_a_constant(cli, real_data):
     selection = ("--data", real_data, "--only", "seed=0,3", "--epochs", "2")
-    rows = cli.run("overpruning-uci", *selection, "--set", 'benchmarks=[{task="uci"}]')
+    rows = cli.run("overpruning-uci", *selection, "--set", f"benchmarks=[{{task={YACHT}}}]")
     splits = json.loads(Path("out/data.json").read_text())["splits"].values()
-    assert {split["task"] for split in splits} == {"uci split=0", "uci split=3"}
+    assert {split["task"] for split in splits} == {f"uci dataset=yacht split={k}" for k in (0, 3)}
     assert len(rows) == 10
     for row in rows:
-        test, train = (read("uci", p, real_data, split=row["seed"])[1] for p in ("test", "train"))
+        test, train = (
+            read("uci", p, real_data, dataset="yacht", split=row["seed"])[1]
+            for p in ("test", "train")
+        )
         errors = (test - train.mean()) / train.std()
         assert row["nll"] < (errors**2).mean() / 2 + math.log(train.std() * math.tau**0.5)
 
@@ -52,7 +57,7 @@ def test_damaged_uci_files_are_named(cli, real_data, file, text, keys, problem):
     for source in (real_data / "uci/yacht").iterdir():
         shutil.copyfile(source, folder / source.name)
     (folder / file).write_text(text)
-    suite = write_suite(**{"task": '"uci"', **keys})
+    suite = write_suite(**{"task": YACHT, **keys})
     assert problem in cli.refusal("run", suite, "--data", "data")
 
 
