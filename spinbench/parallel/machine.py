@@ -4,13 +4,20 @@ import os
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from spinbench.errors import InputError
 from spinbench.options import Options, Place, parse_options, show
 from spinbench.suite.document import read_document
 
-OneLine = Annotated[str, Field(pattern=r"^[^\r\n]+$")]
+
+def _one_line(text: str) -> str:
+    if text.splitlines() != [text]:
+        raise ValueError("must be one line of text. Fill it in, or remove the key.")
+    return text
+
+
+OneLine = Annotated[str, AfterValidator(_one_line)]
 
 
 class SlurmSettings(Options):

@@ -93,7 +93,9 @@ def test_without_slurm_nothing_runs_here_instead(cli, monkeypatch):
         ("[slurm]\ngpu = 1", "slurm.gpu: unknown key. Did you mean 'gpus'"),
         ("gpus = 1", "belongs under [slurm]"),
         ('[slurm]\nminutes = "4:00:00"', "slurm.minutes: must be an integer"),
-        ('[slurm]\npartition = "a\\nb"', "slurm.partition"),
+        ('[slurm]\npartition = "a\\nb"', "slurm.partition: must be one line"),
+        ('[slurm]\npartition = ""', "slurm.partition: must be one line"),
+        ('[slurm]\noptions = { qos = "a\\n" }', "slurm.options: must be one line"),
     ],
 )
 def test_bad_machine_settings(cli, text, problem):
