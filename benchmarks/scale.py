@@ -15,9 +15,8 @@ TEMPLATE = Path(__file__).parents[1] / "tests/leaderboard/format-1/digits-mlp"
 def timed(title: str, *arguments: object) -> None:
     began = time.perf_counter()
     command = [sys.executable, "-m", "spinbench", *map(str, arguments)]
-    last = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()[
-        -1
-    ]
+    output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    last = output.splitlines()[-1]
     print(f"{title}: {time.perf_counter() - began:.1f} s ({last})", flush=True)
 
 

@@ -101,11 +101,15 @@ class Entry(Options):
             raise ValueError("runs: the seeds read different data. Run them again on the same.")
         if paths := local_paths([self.plugins.model_dump(), self.settings.dense.checkpoint]):
             raise ValueError(f"holds the local path {min(paths)}. Keep only the file's name.")
-        self.flags()
+        if not self.flags:
+            raise ValueError(
+                "command: is not one that `leaderboard add` writes. Add the run again."
+            )
         return self
 
+    @cached_property
     def flags(self) -> list[tuple[str, str]]:
-        """The command's flags. Readers paste it into a shell, so it may do nothing else."""
+        """The command's flags, or none if it does anything else: readers paste it into a shell."""
         try:
             words = shlex.split(self.command)
         except ValueError:
@@ -117,16 +121,8 @@ class Entry(Options):
             or (flag == "--set" and re.match(r"(?!plugins|benchmarks)[a-z]+=", value))
             for flag, value in flags
         )
-        if (
-            start != COMMAND_START
-            or len(rest) % 2
-            or shlex.join(words) != self.command
-            or not harmless
-        ):
-            raise ValueError(
-                "command: is not one that `leaderboard add` writes. Add the run again."
-            )
-        return flags
+        whole = start == COMMAND_START and len(rest) % 2 == 0 and shlex.join(words) == self.command
+        return flags if whole and harmless else []
 
     def fit_value(self, key: str) -> Any:
         """None where the method does not read the key, and "tuned" where it was."""
