@@ -42,7 +42,7 @@ def displaced(model: LinearModel, distance: float) -> LinearModel:
 
 def _posteriors(model: LinearModel) -> Exhibit:
     figure, (axis,) = panels("The exact posterior of one kept weight", 1, size=(4.6, 2.6))
-    marks = {"optimal": model.optimal[0], "dense": model.dense[0], "sparse": model.sparse[0]}
+    marks = {"optimal": model.optimal[0], "dense": model.dense[0], "fine-tuned": model.sparse[0]}
     grid = np.linspace(min(marks.values()) - 0.3, max(marks.values()) + 0.3, 600)
     numbers = []
     for index, sigma in enumerate((0.03, 0.1, 1.0)):

@@ -170,7 +170,7 @@ def test_baselines_start_from_pretrained_weights_as_the_dense_network_does(cli, 
     cli.run(
         write_suite(plugins=plugins, model='"pretrained"', priors=None, baselines=f'["{method}"]')
     )
-    weights = spinbench.load("out").state_dict()
+    weights = spinbench.load("out", plugins=["mine.py"]).state_dict()
     assert min(w.mean() for name, w in weights.items() if name.endswith("model.1.weight")) > 8
 
 
