@@ -58,11 +58,13 @@ class Table:
 
 
 def rank_entries(entries: Iterable[Entry]) -> list[Table]:
-    """Full runs on whole data come first."""
-    tables = [_table(group) for group in like_with_like(entries)]
-    return sorted(
-        tables, key=lambda t: (t.example.partial, t.example.shortened, t.example.benchmark, t.id)
-    )
+    """Whole data come first, then fields of more than a pair, then full lengths."""
+
+    def prominence(table: Table) -> tuple[bool, bool, bool, str, str]:
+        entry = table.example
+        return entry.partial, len(table.standings) < 3, entry.shortened, entry.benchmark, table.id
+
+    return sorted(map(_table, like_with_like(entries)), key=prominence)
 
 
 def _table(group: Group) -> Table:

@@ -1,0 +1,109 @@
+"""Writes the tables of docs/results.md from the entries in leaderboard/.
+
+A table stands between a comment that holds its arguments, in TOML, and an `end` comment.
+"""
+
+import re
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from spinbench.leaderboard import rules
+from spinbench.leaderboard.board import read_board
+from spinbench.leaderboard.entry import Entry
+from spinbench.leaderboard.published import reported
+from spinbench.leaderboard.significance import holm, paired
+from spinbench.report.statistics import mean_and_margin
+from spinbench.report.summary import spell_estimate
+
+ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs/results.md"
+_TABLE = re.compile(r"(<!-- table (\{[^\n]*\}) -->\n).*?(<!-- end -->)", re.S)
+_TITLES = {**rules.COLUMNS, "nll": "NLL", "elbo": "ELBO", "sparsity": "Sparsity"}
+
+Rows = list[list[str]]
+
+
+def estimate(entry: Entry, metric: str) -> str:
+    values = [run.metrics[metric] for run in entry.finished if metric in run.metrics]
+    if not values:
+        return ""
+    seeds = f" ({len(values)}/{len(entry.runs)})" * (len(values) < len(entry.runs))
+    return spell_estimate(*mean_and_margin(values, entry.test_ratio)) + seeds
+
+
+def differences(entries: Sequence[Entry], label: str) -> list[str]:
+    """In NLL from the entry of that label, paired by seed."""
+    scores = np.array([[run.metrics.get("nll", np.nan) for run in e.runs] for e in entries])
+    reference = [entry.label for entry in entries].index(label)
+    found = paired(scores, scores[reference], entries[reference].test_ratio)
+    found.p[reference] = np.nan
+    cells = [
+        "+" * int(m > 0) + spell_estimate(m, e)
+        for m, e in zip(found.mean, found.margin, strict=True)
+    ]
+    return [
+        "" if np.isnan(p) else f"**{cell}**" if p < rules.SIGNIFICANCE else cell
+        for cell, p in zip(cells, holm(found.p), strict=True)
+    ]
+
+
+def as_reported(entry: Entry, metric: str) -> str:
+    plugins = entry.plugins
+    for row in reported().get((plugins.task.name, plugins.model.name), []):
+        sparsity = float(row["sparsity"]) if "sparsity" in row else None
+        if plugins.prior and (row["prior"], sparsity) == (plugins.prior.name, entry.sparsity):
+            return row[metric]
+    return ""
+
+
+def comparison(
+    entries: Sequence[Entry],
+    metrics: Sequence[str],
+    against: Sequence[str] = (),
+    published: Sequence[str] = (),
+) -> Rows:
+    """The entries of one benchmark, from the lowest NLL."""
+    entries = sorted(
+        entries, key=lambda e: (np.mean([r.metrics["nll"] for r in e.finished] or np.inf), e.label)
+    )
+    columns = {"Entry": [f"`{entry.label}`" for entry in entries]}
+    for metric in metrics:
+        columns[_TITLES[metric]] = [estimate(entry, metric) for entry in entries]
+    for metric in published:
+        columns[f"{_TITLES[metric]}, reported"] = [as_reported(entry, metric) for entry in entries]
+    for label in against:
+        columns[f"NLL less `{label}`"] = differences(entries, label)
+    return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+
+
+def by_task(entries: Sequence[Entry], options: Sequence[str], metric: str) -> Rows:
+    """One metric: a row for each setting of the task's options, and a column for each label."""
+    cells = {
+        (tuple(entry.plugins.task.options[key] for key in options), entry.label): cell
+        for entry in entries
+        if (cell := estimate(entry, metric))
+    }
+    tasks, labels = (sorted(set(part)) for part in zip(*cells, strict=True))
+    body = [[*map(str, t), *(cells.get((t, label), "not run") for label in labels)] for t in tasks]
+    return [[*options, *(f"`{label}`" for label in labels)], *body]
+
+
+def filled(page: str, entries: Sequence[Entry]) -> str:
+    def table(found: re.Match[str]) -> str:
+        arguments = tomllib.loads(f"table = {found[2]}")["table"]
+        suites, labels = arguments.pop("suites"), arguments.pop("labels", "")
+        chosen = [e for e in entries if e.suite in suites and re.search(labels, e.label)]
+        header, *body = (by_task if "options" in arguments else comparison)(chosen, **arguments)
+        rule = ["---", *["--:"] * (len(header) - 1)]
+        lines = (f"| {' | '.join(row)} |\n" for row in (header, rule, *body))
+        return f"{found[1]}\n{''.join(lines)}\n{found[3]}"
+
+    return _TABLE.sub(table, page)
+
+
+if __name__ == "__main__":
+    board = list(read_board(ROOT / "leaderboard").values())
+    PAGE.write_text(filled(PAGE.read_text("utf-8"), board), encoding="utf-8")

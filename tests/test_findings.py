@@ -1,0 +1,40 @@
+import re
+import runpy
+import shlex
+
+from scipy import stats
+
+from spinbench.leaderboard.board import read_board
+from support.boards import made_up_entry, write_board
+from support.suites import ROOT
+
+filled = runpy.run_path(str(ROOT / "benchmarks/findings.py"))["filled"]
+
+
+def test_the_results_page_holds_the_committed_entries():
+    page = (ROOT / "docs/results.md").read_text("utf-8")
+    assert "| `dense` |" in page
+    entries = list(read_board(ROOT / "leaderboard").values())
+    assert filled(page, entries) == page, "run benchmarks/findings.py, and check the text"
+
+
+def test_what_has_not_run_can_be_planned(cli):
+    commands = re.findall(
+        r"`spinbench run (.*?)` \|", (ROOT / "docs/results.md").read_text("utf-8")
+    )
+    assert commands
+    for command in commands:
+        assert "to run" in cli("plan", *shlex.split(command), "--only", "seed=0").out
+
+
+def test_a_table_agrees_with_scipy_and_shows_a_failed_seed(tmp_path):
+    first, second = [1.0, 2.0, 3.0], [1.5, 2.6, 3.4]
+    scores = {"a": first, "b": second, "c": [5.0, 9.0, "diverged"]}
+    write_board(*(made_up_entry(label, nlls, suite="s") for label, nlls in scores.items()))
+    page = '<!-- table { suites = ["s"], metrics = ["nll"], against = ["a"] } -->\n<!-- end -->'
+    lines = filled(page, list(read_board(tmp_path / "leaderboard").values())).splitlines()
+    b, c = (line for line in lines if line.startswith(("| `b`", "| `c`")))
+    margin = stats.ttest_rel(second, first).confidence_interval().high - 0.5
+    assert b.endswith(f"| **+0.5000 ±{margin:.4f}** |")
+    assert "(2/3)" in c
+    assert "**" not in c
