@@ -21,7 +21,7 @@ from spinbench.report.summary import spell_estimate
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/results.md"
 _TABLE = re.compile(r"(<!-- table (\{[^\n]*\}) -->\n).*?(<!-- end -->)", re.S)
-_TITLES = {**rules.COLUMNS, "nll": "NLL", "elbo": "ELBO", "sparsity": "Sparsity"}
+_TITLES = {**rules.COLUMNS, "nll": "NLL", "kl": "KL"}
 
 Rows = list[list[str]]
 
