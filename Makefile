@@ -2,7 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: quick test
+SELECTION := not slow
+
+.PHONY: quick test test-all
 
 quick: $(VENV)/.installed
 	$(BIN)/spinbench run suites/quick.toml
@@ -12,7 +14,10 @@ test: $(VENV)/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/spinbench leaderboard validate
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "$(SELECTION)"
+
+test-all: SELECTION :=
+test-all: test
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
