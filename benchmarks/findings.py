@@ -12,9 +12,10 @@ import numpy as np
 
 from spinbench.leaderboard import rules
 from spinbench.leaderboard.board import read_board
+from spinbench.leaderboard.claims import spell
 from spinbench.leaderboard.entry import Entry
 from spinbench.leaderboard.published import reported
-from spinbench.leaderboard.significance import holm, paired
+from spinbench.leaderboard.standings import differences_from, scores_of
 from spinbench.report.statistics import mean_and_margin
 from spinbench.report.summary import spell_estimate
 
@@ -36,17 +37,11 @@ def estimate(entry: Entry, metric: str) -> str:
 
 def differences(entries: Sequence[Entry], label: str) -> list[str]:
     """In NLL from the entry of that label, paired by seed."""
-    scores = np.array([[run.metrics.get("nll", np.nan) for run in e.runs] for e in entries])
     reference = [entry.label for entry in entries].index(label)
-    found = paired(scores, scores[reference], entries[reference].test_ratio)
-    found.p[reference] = np.nan
-    cells = [
-        "+" * int(m > 0) + spell_estimate(m, e)
-        for m, e in zip(found.mean, found.margin, strict=True)
-    ]
+    scores = np.array([scores_of(entry, entries[reference].seeds) for entry in entries])
     return [
-        "" if np.isnan(p) else f"**{cell}**" if p < rules.SIGNIFICANCE else cell
-        for cell, p in zip(cells, holm(found.p), strict=True)
+        ("**{}**" if found.significant else "{}").format(spell(found, signed=True)) if found else ""
+        for found in differences_from(scores, reference, entries[reference].test_ratio)
     ]
 
 

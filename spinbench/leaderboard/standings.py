@@ -85,7 +85,7 @@ def _table(group: Group) -> Table:
     references, lead = {}, None
     if eligible:
         # One result under two labels is one competitor.
-        scores = np.array([_scores(standing.entry, seeds) for standing in eligible])
+        scores = np.array([scores_of(standing.entry, seeds) for standing in eligible])
         distinct, twin = np.unique(np.nan_to_num(scores, nan=np.inf), axis=0, return_inverse=True)
         distinct, twin = np.where(np.isinf(distinct), np.nan, distinct), twin.ravel()
         places = ranks(distinct, ratio, rules.SIGNIFICANCE)[twin]
@@ -94,12 +94,12 @@ def _table(group: Group) -> Table:
         for name in rules.REFERENCES:
             if (index := _reference(eligible, name)) is not None:
                 references[name] = eligible[index].entry
-                differences = _against(distinct, twin[index], ratio)
+                differences = differences_from(distinct, twin[index], ratio)
                 for standing, row in zip(eligible, twin, strict=True):
                     if difference := differences[row]:
                         standing.against[name] = difference
         if (others := twin[twin != twin[0]]).size:
-            lead = _against(distinct[[twin[0], others[0]]], 1, ratio)[0]
+            lead = differences_from(distinct[[twin[0], others[0]]], 1, ratio)[0]
     key = [group.entries[0].benchmark, group.terms, min(entry.id for entry in group.entries)]
     return Table(f"t{digest(key)[:10]}", group, standings, references, lead)
 
@@ -123,7 +123,7 @@ def _standing(entry: Entry, ratio: float, common_seeds: set[int]) -> Standing:
     return Standing(entry, metrics, statistics.fmean(run.seconds or 0 for run in runs), unranked)
 
 
-def _scores(entry: Entry, seeds: Sequence[int]) -> list[float]:
+def scores_of(entry: Entry, seeds: Sequence[int]) -> list[float]:
     by_seed = {run.seed: run.metrics[rules.RANKED_BY] for run in entry.finished}
     return [by_seed.get(seed, math.nan) for seed in seeds]
 
@@ -139,7 +139,7 @@ def _reference(standings: Sequence[Standing], name: str) -> int | None:
     return min(fitting)[-1] if fitting else None
 
 
-def _against(scores: Array, reference: int, ratio: float) -> list[Estimate | None]:
+def differences_from(scores: Array, reference: int, ratio: float) -> list[Estimate | None]:
     differences = paired(scores, scores[reference], ratio)
     differences.p[reference] = np.nan
     return [
