@@ -19,6 +19,10 @@ _BOARD = Path("leaderboard")
 def add(
     folder: RunDir,
     board: Board = _BOARD,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=A,B", help="Select by task, model, prior, method or label."),
+    ] = None,
     replace: Annotated[
         bool, Option("--replace", help="Overwrite other results under the same settings and label.")
     ] = False,
@@ -27,8 +31,9 @@ def add(
     from spinbench.leaderboard.board import add_entries
     from spinbench.leaderboard.submission import entries_of
     from spinbench.store.folder import RunFolder
+    from spinbench.suite.flags import parse_selection
 
-    entries = entries_of(RunFolder(folder.expanduser()))
+    entries = entries_of(RunFolder(folder.expanduser()), parse_selection(only or ()))
     for outcome, path in add_entries(board.expanduser(), entries, replace):
         print(f"{outcome:9}  {path}")
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from spinbench.errors import InputError
 from spinbench.leaderboard.entry import FORMAT, Entry
-from spinbench.store.files import replacing, slug
+from spinbench.store.files import check_format, replacing, slug
 
 MOST_BYTES = 2**20
 _MOST_PROBLEMS_SHOWN = 20
@@ -23,11 +23,8 @@ def read_entry(path: Path) -> Entry:
             raise InputError(f"{path}: is over 1 MiB, too large for an entry. Remove it.")
         document = json.loads(path.read_bytes(), object_pairs_hook=_unrepeated)
         version = document.get("format") if isinstance(document, dict) else None
-        if isinstance(version, int) and version > FORMAT:
-            raise InputError(
-                f"{path}: has format {version}, and this spinbench reads up to {FORMAT}. "
-                "Upgrade it."
-            )
+        if isinstance(version, int):
+            check_format(version, path, FORMAT)
         return Entry.model_validate_json(json.dumps(document, allow_nan=False))
     except ValidationError as error:
         problem = error.errors()[0]
@@ -80,7 +77,7 @@ def add_entries(folder: Path, entries: Iterable[Entry], replace: bool) -> list[t
         if before and not (replace or _holds(entry, before)):
             raise InputError(
                 f"{path}: already holds other results for '{entry.label}' under these settings. "
-                "Add --replace to overwrite them, or give yours another label."
+                "Choose other rows with --only, give yours another label, or add --replace."
             )
         texts[path] = entry.model_dump_json(indent=1) + "\n"
         if len(texts[path].encode()) > MOST_BYTES:

@@ -36,7 +36,7 @@ def _refuse_foreign(out: Path) -> None:
     index = out / "index.html"
     if index.is_file() and GENERATOR in index.read_text("utf-8", "replace"):
         return
-    ours = ("index.html", "entries", "results.*", *_ASSETS)
+    ours = ("index.html", "reported.html", "entries", "results.*", *_ASSETS)
     if out.is_file() or any(any(out.glob(pattern)) for pattern in ours):
         raise InputError(f"{out}: holds files that the site would overwrite. Choose another --out.")
 

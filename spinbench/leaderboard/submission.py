@@ -10,15 +10,18 @@ from spinbench.leaderboard.privacy import local_paths, message_without_paths, wi
 from spinbench.options import Place, parse_options
 from spinbench.report.rows import IDENTITY_COLUMNS, as_tuned, resolve_row
 from spinbench.store.folder import RunFolder
+from spinbench.suite.flags import select
 from spinbench.suite.settings import FitSettings
 
 Listed = Mapping[str, Any]
 _NOT_METRICS = {*IDENTITY_COLUMNS, "seconds", "candidates", "test_ratio"} - {"sparsity"}
 
 
-def entries_of(run: RunFolder) -> list[Entry]:
+def entries_of(run: RunFolder, only: Mapping[str, Any] | None = None) -> list[Entry]:
+    if only and "seed" in only:
+        Place("--only", "seed").fail("an entry holds all its seeds. Remove it.")
     groups: dict[tuple[str, ...], list[Listed]] = {}
-    for row in run.rows():
+    for row in select(run.rows(), dict, only or {}):
         groups.setdefault((row["suite"], row["benchmark"], row["label"]), []).append(row)
     entries = [_entry(run, rows) for rows in groups.values()]
     if all(seed.status == "missing" for entry in entries for seed in entry.runs):

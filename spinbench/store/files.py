@@ -59,8 +59,8 @@ def read_record(path: Path) -> dict[str, Any] | None:
     return record
 
 
-def check_format(version: int, path: Path) -> None:
-    if version > FORMAT:
+def check_format(version: int, path: Path, latest: int = FORMAT) -> None:
+    if version > latest:
         raise InputError(
-            f"{path}: has format {version}, and this spinbench reads up to {FORMAT}. Upgrade it."
+            f"{path}: has format {version}, and this spinbench reads up to {latest}. Upgrade it."
         )

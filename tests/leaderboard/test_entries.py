@@ -85,6 +85,18 @@ def test_missing_seeds_are_declared_and_filled_in_later_but_results_are_not_over
     assert entries()["gaussian"]["seeds"] == [5]
 
 
+def test_a_newcomer_adds_their_own_row_and_leaves_the_boards_rivals_alone(cli):
+    cli.run(write_suite(seeds="[0, 1]"))
+    cli("leaderboard", "add", "out")
+    before = entries()["gaussian"]
+    cli.run(write_suite(seeds="[1, 2]", priors='["gaussian", "laplace"]'), out="mine")
+    assert "--only" in cli("leaderboard", "add", "mine", status=2).err
+    assert "all its seeds" in cli("leaderboard", "add", "mine", "--only", "seed=1", status=2).err
+    cli("leaderboard", "add", "mine", "--only", "prior=laplace")
+    assert entries()["gaussian"] == before
+    assert [run["status"] for run in entries()["laplace"]["runs"]] == ["ok", "ok"]
+
+
 def test_no_local_path_reaches_an_entry(cli, tmp_path):
     table = tmp_path / "Ada Lovelace" / "rows.csv"
     table.parent.mkdir()
@@ -165,11 +177,12 @@ def test_a_bad_entry_is_refused_by_name_and_the_board_and_site_stay_whole(cli, f
 
 def test_a_site_overwrites_no_one_elses_files_and_drops_its_own_old_pages(cli):
     write_board(made_up_entry("first", [1.0]))
-    Path("home").mkdir()
-    Path("home/index.html").write_text("mine")
-    assert "overwrite" in cli.refusal("leaderboard", "build", "--out", "home")
     assert "within the board" in cli.refusal("leaderboard", "build", "--out", "leaderboard/site")
     cli("leaderboard", "build")
+    for number, made in enumerate(Path("site").iterdir()):
+        (home := Path(f"home-{number}")).mkdir()
+        (home / made.name).write_text("mine")
+        assert "overwrite" in cli.refusal("leaderboard", "build", "--out", home)
     Path("site/CNAME").touch()
     write_board(made_up_entry("second", [1.0]))
     cli("leaderboard", "build")
