@@ -22,24 +22,6 @@ torch.set_num_threads(1)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-# Left to `make test-all`, so that CI stays within 20 minutes on two cores.
-_SLOW = {
-    "test_the_examples_run[analysis.md]",
-    "test_the_memory_benchmark_runs",
-    "test_the_speed_benchmark_runs",
-    "test_a_failed_stage_or_job_blocks_only_its_descendants",
-    "test_compiled_steps_agree_and_serve_every_seed_and_pruning_step[cpu]",
-    "test_shipped_suites_go_from_dense_to_a_scored_spin[tiny-imagenet-tiny-imagenet-resnet18]",
-    "test_every_built_in_conforms[model-resnet18]",
-    "test_the_toy_overprunes_from_the_true_weights_and_more_with_fewer_rows",
-}
-
-
-def pytest_itemcollected(item):
-    if item.name in _SLOW:
-        item.add_marker("slow")
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")

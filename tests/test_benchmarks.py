@@ -1,9 +1,12 @@
 import subprocess
 import sys
 
+import pytest
+
 from support.suites import ROOT
 
 
+@pytest.mark.slow
 def test_the_memory_benchmark_runs():
     command = [sys.executable, ROOT / "benchmarks/scoring_memory.py", "--size", "64", "64"]
     outcome = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -11,6 +14,7 @@ def test_the_memory_benchmark_runs():
     assert outcome.stderr.count("] cityscapes/unet seed 0: fit") == 1
 
 
+@pytest.mark.slow
 def test_the_speed_benchmark_runs():
     command = [sys.executable, ROOT / "benchmarks/speed/run.py", "--rows", "130", "--rounds", "2"]
     command += ["--device", "cpu", "--only", "mlp-epoch", "mlp-predict"]

@@ -24,7 +24,14 @@ def blocks(page):
     return re.findall(r"^```(sh|python|toml)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.stem == "analysis"))
+        for page in PAGES
+        if blocks(page)
+    ],
+)
 def test_the_examples_run(page, cli, real_data, monkeypatch):
     monkeypatch.setenv("SPINBENCH_DATA", str(real_data))
     Path("data").symlink_to(real_data)

@@ -16,7 +16,7 @@ from support.files import (
 from support.suites import write_plugin
 
 BUILT_IN = [
-    (kind, name)
+    pytest.param(kind, name, marks=[pytest.mark.slow] * (name == "resnet18"))
     for registry in [Registry()]
     for kind in KINDS
     for name in registry.names(kind)

@@ -56,6 +56,7 @@ def test_jobs_outlive_the_command_are_not_doubled_and_resume_when_requeued(cli, 
         assert len({pid for _, _, pid, own in epochs() if own == job}) == 2
 
 
+@pytest.mark.slow
 def test_a_failed_stage_or_job_blocks_only_its_descendants(cli, slurm):
     suite = write_suite(
         plugins=write_plugin(WATCHER),

@@ -6,7 +6,10 @@ import spinbench
 from support.suites import PRIORS, records, write_suite
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "device",
+    [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
+)
 def test_compiled_steps_agree_and_serve_every_seed_and_pruning_step(cli, device):
     suite = write_suite(
         seeds="[0, 1]",

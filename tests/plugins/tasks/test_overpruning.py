@@ -61,6 +61,7 @@ def test_damaged_uci_files_are_named(cli, real_data, file, text, keys, problem):
     assert problem in cli.refusal("run", suite, "--data", "data")
 
 
+@pytest.mark.slow
 def test_the_toy_overprunes_from_the_true_weights_and_more_with_fewer_rows(cli):
     tail = "".join(
         f'[[benchmarks]]\ntask = {{ name = "prior-sample", rows = {n} }}\n' for n in (5, 100)
