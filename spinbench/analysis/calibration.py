@@ -9,7 +9,8 @@ from torch import Tensor
 
 from spinbench.analysis.exhibit import COLOURS, GREY, Exhibit, legend_below, panels, plain, series
 from spinbench.analysis.study import Study, progress
-from spinbench.analysis.subject import Subject, targets_of
+from spinbench.analysis.subject import Subject
+from spinbench.data.splits import targets_of
 from spinbench.metrics.classification import BINS, bin_of, ece, log_predictive
 from spinbench.metrics.ood import auroc, uncertainty_scores
 

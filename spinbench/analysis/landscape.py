@@ -13,9 +13,10 @@ from torch import Tensor, nn
 
 from spinbench.analysis.exhibit import SCALE, Exhibit, panels, plain
 from spinbench.analysis.study import NotApplicableError, Study, progress
-from spinbench.analysis.subject import Subject, targets_of
+from spinbench.analysis.subject import Subject
 from spinbench.bayes.layout import by_unit, find_sites
 from spinbench.bayes.network import BayesianNetwork
+from spinbench.data.splits import targets_of
 from spinbench.metrics.scoring import predictive_nll
 from spinbench.training.prediction import Predictor
 from spinbench.training.task_network import TaskNetwork

@@ -10,8 +10,9 @@ from torch import Tensor
 from spinbench.analysis import perturbations
 from spinbench.analysis.exhibit import Exhibit, legend_below, panels, series
 from spinbench.analysis.study import NotApplicableError, Study, progress
-from spinbench.analysis.subject import Subject, targets_of
+from spinbench.analysis.subject import Subject
 from spinbench.data.pixels import as_float
+from spinbench.data.splits import targets_of
 from spinbench.metrics.classification import accuracy, log_predictive, nll
 from spinbench.metrics.ood import uncertainty_scores
 from spinbench.training.prediction import Predictor

@@ -148,7 +148,3 @@ def _never(_: object) -> Any:
 
 def bayesian_part(module: nn.Module) -> BayesianNetwork | None:
     return next((part for part in module.modules() if isinstance(part, BayesianNetwork)), None)
-
-
-def targets_of(split: Split) -> Tensor:
-    return torch.from_numpy(np.asarray(split.targets))

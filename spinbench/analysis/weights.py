@@ -28,7 +28,7 @@ class Layer:
 
 @torch.no_grad()
 def layers_of(subject: Subject, module: nn.Module) -> list[Layer]:
-    """None for a module that is neither one network nor a posterior over one."""
+    """Empty for a module that is neither one network nor a posterior over one."""
     bnn = bayesian_part(module)
     if bnn is None and not isinstance(module, TaskNetwork):
         return []

@@ -1,5 +1,6 @@
 """The commands that draw figures from a run folder."""
 
+from collections.abc import Iterable
 from enum import StrEnum, auto
 from pathlib import Path
 from typing import Annotated
@@ -55,6 +56,7 @@ def analyze(
     out = (out or home / "analysis").expanduser()
     if out.is_file():
         raise InputError(f"--out: {out} is a file. Name a folder.")
+    written: Iterable[Path]
     with drawing():
         if kind == "theory":
             written = (each.write(out, each.name) for each in exhibits_of(kind, effort))
@@ -65,7 +67,7 @@ def analyze(
         else:
             selection = parse_selection(only or ())
             studies = open_studies(RunFolder(home), selection, effort, data, plugins or (), device)
-            written = (path for path in write_analysis(kind, studies, out))
+            written = write_analysis(kind, studies, out)
         for path in written:
             print(path, flush=True)
 

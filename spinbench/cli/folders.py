@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from contextlib import suppress
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 from filelock import Timeout
@@ -15,9 +15,8 @@ from spinbench.parallel.queue import job_log, live_jobs, submitted_jobs
 from spinbench.report.formats import aligned, render
 from spinbench.report.rows import read_rows
 from spinbench.store.folder import RunFolder
-from spinbench.store.survey import needless, survey
+from spinbench.store.survey import State, needless, survey
 
-_STATES = ("done", "running", "waiting", "failed", "blocked")
 _MOST_WAITING_SHOWN = 20
 
 
@@ -64,7 +63,7 @@ def status(
     for stage in stages:
         if stage.state == "failed":
             print(f"{stage.title}: {stage.failure}\n  log: {run.stage(stage.name).log}\n")
-    print(", ".join(f"{counts[state]} {state}" for state in _STATES) + ".")
+    print(", ".join(f"{counts[state]} {state}" for state in get_args(State)) + ".")
     jobs, waiting = submitted_jobs(run), {s.name for s in stages if s.state == "waiting"}
     # Where there is no squeue, nothing can be said about the jobs.
     with suppress(OSError):

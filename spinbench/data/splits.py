@@ -61,6 +61,10 @@ def info_of(split: Split) -> DataInfo:
     return DataInfo("segmentation" if masks else "classification", shape, int(split.classes))
 
 
+def targets_of(split: Split) -> torch.Tensor:
+    return torch.from_numpy(np.asarray(split.targets))
+
+
 def fits_in_memory(split: Split) -> bool:
     """Large images stream however few they are, so that memory never grows with their number."""
     row = math.prod(split.inputs.shape[1:]) * split.inputs.dtype.itemsize

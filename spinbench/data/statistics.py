@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from spinbench.contracts.task import VOID, Split
-from spinbench.data.splits import chunks, info_of
+from spinbench.data.splits import chunks, info_of, targets_of
 
 
 def standardization(train: Split) -> dict[str, Tensor]:
@@ -14,7 +14,7 @@ def standardization(train: Split) -> dict[str, Tensor]:
     mean, std = _image_moments(train) if is_image else _feature_moments(train)
     buffers = {"input_mean": mean, "input_std": std}
     if train.classes is None:
-        targets = torch.from_numpy(np.asarray(train.targets)).double()
+        targets = targets_of(train).double()
         buffers["target_mean"] = targets.mean()
         buffers["target_std"] = torch.tensor(targets.std(correction=0).item() or 1.0)
     return {name: value.float() for name, value in buffers.items()}

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from spinbench.contracts.task import DataInfo
 from spinbench.data.batches import DeviceSplit, TrainingBatches
 from spinbench.data.catalog import Catalog
+from spinbench.data.splits import targets_of
 from spinbench.execution.device import Runtime
 from spinbench.execution.plan import Stage
 from spinbench.hashing import derive_seed
@@ -62,7 +62,7 @@ class Job:
         return self._on_device[role]
 
     def targets(self, role: str) -> Tensor:
-        return torch.from_numpy(np.asarray(self.catalog.get(self.stage.splits[role]).targets))
+        return targets_of(self.catalog.get(self.stage.splits[role]))
 
     def stream(self, *parts: object) -> tuple[object, ...]:
         """Names a random stream by seed and kind of stage, so that priors see the same batches."""

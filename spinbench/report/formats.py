@@ -19,6 +19,10 @@ _FLOATS_AT_ONCE = 10
 _LATEX_ACCENTS = set("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327")
 _LATEX_EXTRAS = set("ßæÆøØłŁœŒ°µ×²³·\u2013\u2014\u2018\u2019\u201c\u201d…")
 _GAP = "  "
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi pi rho sigma tau phi chi "
+    "psi omega"
+)
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},
@@ -31,23 +35,7 @@ _LATEX = {
     "±": r"$\pm$",
     **{
         unicodedata.lookup(f"GREEK SMALL LETTER {name.replace('lambda', 'lamda')}"): f"$\\{name}$"
-        for name in (
-            *("alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "kappa"),
-            *(
-                "lambda",
-                "mu",
-                "nu",
-                "xi",
-                "pi",
-                "rho",
-                "sigma",
-                "tau",
-                "phi",
-                "chi",
-                "psi",
-                "omega",
-            ),
-        )
+        for name in _GREEK.split()
     },
 }
 
