@@ -74,8 +74,15 @@ def with_ancestors(
 class Planner:
     """`splits` is the run folder's record of its data. Stages on other data are never cached."""
 
-    def __init__(self, splits: Mapping[str, Any], limit: int | None, metrics: list[str]) -> None:
+    def __init__(
+        self,
+        splits: Mapping[str, Any],
+        limit: int | None,
+        metrics: list[str],
+        short_titles: Mapping[str, str],
+    ) -> None:
         self._splits, self._limit, self._metrics = splits, limit, metrics
+        self._short_titles = short_titles
         self._stages: dict[str, Stage] = {}
 
     def evaluation(self, experiment: Experiment) -> Stage:
@@ -171,7 +178,7 @@ class Planner:
             **_task_facts(experiment.task.plugin),
             **settings,
         }
-        title = f"{experiment.task.name}/{experiment.model.name} seed {experiment.seed}: {title}"
+        title = f"{self._short_titles[experiment.benchmark]} seed {experiment.seed}: {title}"
         stage = Stage(kind, title, inputs, experiment, splits, parents, candidates)
         refuse_too_many(len(self._stages), Place(f"the suite '{experiment.suite}'"))
         return self._stages.setdefault(stage.key, stage)

@@ -123,7 +123,7 @@ class Session:
 
     def _replan(self) -> None:
         hooks = self.suite.registry.metrics_versions()
-        self._planner = Planner(self._splits, self._request.limit, hooks)
+        self._planner = Planner(self._splits, self._request.limit, hooks, self.suite.short_titles)
         vars(self).pop("evaluations", None)
 
     def _listed(self, experiment: Experiment) -> dict[str, Any]:

@@ -4,11 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from spinbench.options import Place
-from spinbench.registry.registry import Registry
+from spinbench.registry.registry import Choice, Registry
 from spinbench.suite.benchmark import DEFAULT_LAYER, Benchmark
 from spinbench.suite.document import find_suite, read_document
 from spinbench.suite.experiment import Experiment
@@ -26,6 +27,26 @@ class Suite:
     selected: list[Experiment]
     """Those of `experiments` that `--only` leaves."""
     document: Mapping[str, Any]
+
+    @cached_property
+    def short_titles(self) -> dict[str, str]:
+        """By benchmark, its task and its model. Options show only where they tell two apart."""
+        pairs: dict[str, tuple[Choice[Any], ...]] = {
+            e.benchmark: (e.declared.task, e.model) for e in self.experiments
+        }
+        variants = {
+            (kind, choice.name, choice.title)
+            for pair in pairs.values()
+            for kind, choice in enumerate(pair)
+        }
+        counts = Counter(variant[:2] for variant in variants)
+        return {
+            benchmark: "/".join(
+                choice.title if counts[kind, choice.name] > 1 else choice.name
+                for kind, choice in enumerate(pair)
+            )
+            for benchmark, pair in pairs.items()
+        }
 
     @property
     def default_out(self) -> Path:

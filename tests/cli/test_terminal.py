@@ -53,6 +53,13 @@ def test_on_a_terminal_progress_is_live():
     assert b"\x1b" not in table
 
 
+def test_stages_name_the_options_that_tell_benchmarks_apart_and_no_others(cli):
+    plan = cli("plan", "overpruning-uci", "--only", "seed=0", "--only", "method=map").out
+    for dataset in ("yacht", "concrete", "energy"):
+        assert f"uci dataset={dataset}/mlp seed 0: dense network" in plan
+    assert "digits/mlp seed 0: dense network" in cli("plan", write_suite()).out
+
+
 def test_plan_shows_sharing_and_steps_that_may_not_run(cli):
     plan = cli("plan", write_suite(priors='["gaussian", "moped", "spin"]')).out
     assert re.search(r"dense network +2 +3 +to run", plan)
