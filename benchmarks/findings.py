@@ -22,7 +22,10 @@ from spinbench.report.summary import spell_estimate
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/results.md"
 _TABLE = re.compile(r"(<!-- table (\{[^\n]*\}) -->\n).*?(<!-- end -->)", re.S)
-_TITLES = {**rules.COLUMNS, "nll": "NLL", "kl": "KL"}
+_TITLES = {
+    **rules.COLUMNS,
+    **{"nll": "NLL", "kl": "KL", "elbo": "ELBO", "active_share": "Active", "r_hat": "R-hat"},
+}
 
 Rows = list[list[str]]
 
@@ -74,6 +77,16 @@ def comparison(
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 
+def stacked(entries: Sequence[Entry], per: str, **arguments: Sequence[str]) -> Rows:
+    """A comparison for each value of one of the task's options."""
+    body = []
+    for value in sorted({entry.plugins.task.options[per] for entry in entries}):
+        own = [entry for entry in entries if entry.plugins.task.options[per] == value]
+        header, *rows = comparison(own, **arguments)
+        body += [[value * (number == 0), *row] for number, row in enumerate(rows)]
+    return [[per, *header], *body]
+
+
 def by_task(entries: Sequence[Entry], options: Sequence[str], metric: str) -> Rows:
     """One metric: a row for each setting of the task's options, and a column for each label."""
     cells = {
@@ -91,7 +104,10 @@ def filled(page: str, entries: Sequence[Entry]) -> str:
         arguments = tomllib.loads(f"table = {found[2]}")["table"]
         suites, labels = arguments.pop("suites"), arguments.pop("labels", "")
         chosen = [e for e in entries if e.suite in suites and re.search(labels, e.label)]
-        header, *body = (by_task if "options" in arguments else comparison)(chosen, **arguments)
+        layout = (
+            by_task if "options" in arguments else stacked if "per" in arguments else comparison
+        )
+        header, *body = layout(chosen, **arguments)
         rule = ["---", *["--:"] * (len(header) - 1)]
         lines = (f"| {' | '.join(row)} |\n" for row in (header, rule, *body))
         return f"{found[1]}\n{''.join(lines)}\n{found[3]}"

@@ -27,6 +27,23 @@ def test_what_has_not_run_can_be_planned(cli):
         assert "to run" in cli("plan", *shlex.split(command), "--only", "seed=0").out
 
 
+def test_a_stacked_table_pairs_entries_within_their_own_data_set():
+    board = read_board(ROOT / "leaderboard").values()
+    entries = [entry for entry in board if entry.suite == "overpruning-uci"]
+    arguments = (
+        'suites = ["overpruning-uci"], per = "dataset", metrics = [], against = ["gaussian"]'
+    )
+    table = filled(f"<!-- table {{ {arguments} }} -->\n<!-- end -->", entries)
+    hmc, gaussian = (
+        [run.metrics["nll"] for run in entry.runs]
+        for label in ("hmc: gaussian", "gaussian")
+        for entry in entries
+        if (entry.label, entry.plugins.task.options["dataset"]) == (label, "yacht")
+    )
+    difference = (sum(hmc) - sum(gaussian)) / len(hmc)
+    assert f"{difference:+.4f} ±" in re.search(r"\| yacht.*?hmc: gaussian.*?\n", table, re.S)[0]
+
+
 def test_a_table_agrees_with_scipy_and_shows_a_failed_seed(tmp_path):
     first, second = [1.0, 2.0, 3.0], [1.5, 2.6, 3.4]
     scores = {"a": first, "b": second, "c": [5.0, 9.0, "diverged"]}
