@@ -24,7 +24,11 @@ PAGE = ROOT / "docs/results.md"
 _TABLE = re.compile(r"(<!-- table (\{[^\n]*\}) -->\n).*?(<!-- end -->)", re.S)
 _TITLES = {
     **rules.COLUMNS,
-    **{"nll": "NLL", "kl": "KL", "elbo": "ELBO", "active_share": "Active", "r_hat": "R-hat"},
+    "nll": "NLL",
+    "kl": "KL",
+    "elbo": "ELBO",
+    "active_share": "Active",
+    "r_hat": "R-hat",
 }
 
 Rows = list[list[str]]
