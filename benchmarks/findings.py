@@ -82,12 +82,17 @@ def comparison(
 
 
 def stacked(entries: Sequence[Entry], per: str, **arguments: Sequence[str]) -> Rows:
-    """A comparison for each value of one of the task's options."""
+    """A comparison for each value of a task option or `[fit]` key. What reads neither joins all."""
+    values = [entry.plugins.task.options.get(per, entry.fit_value(per)) for entry in entries]
     body = []
-    for value in sorted({entry.plugins.task.options[per] for entry in entries}):
-        own = [entry for entry in entries if entry.plugins.task.options[per] == value]
+    for value in sorted(set(values) - {None}):
+        own = [
+            entry.model_copy(update={"label": entry.label.replace(f" {per}={value}", "")})
+            for entry, its_value in zip(entries, values, strict=True)
+            if its_value in (value, None)
+        ]
         header, *rows = comparison(own, **arguments)
-        body += [[value * (number == 0), *row] for number, row in enumerate(rows)]
+        body += [[str(value) * (number == 0), *row] for number, row in enumerate(rows)]
     return [[per, *header], *body]
 
 

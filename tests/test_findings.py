@@ -44,6 +44,28 @@ def test_a_stacked_table_pairs_entries_within_their_own_data_set():
     assert f"{difference:+.4f} ±" in re.search(r"\| yacht.*?hmc: gaussian.*?\n", table, re.S)[0]
 
 
+def test_a_table_by_kl_weight_pairs_like_with_like_and_repeats_the_baseline(tmp_path):
+    scores = {("a", 0.1): 1.0, ("b", 0.1): 1.25, ("a", 1.0): 3.0, ("b", 1.0): 2.5}
+    write_board(
+        made_up_entry("dense", [2.0, 2.0], prior=None, suite="s", fit_keys=[]),
+        *(
+            made_up_entry(f"{name} kl_weight={w}", [nll, nll], fit={"kl_weight": w}, suite="s")
+            for (name, w), nll in scores.items()
+        ),
+    )
+    arguments = 'suites = ["s"], per = "kl_weight", metrics = [], against = ["a"]'
+    entries = list(read_board(tmp_path / "leaderboard").values())
+    table = filled(f"<!-- table {{ {arguments} }} -->\n<!-- end -->", entries)
+    assert re.findall(r"^\| (\S*) \| `(\w+)` \| \**([-+][\d.]+)?", table, re.M) == [
+        ("0.1", "a", ""),
+        ("", "b", "+0.2500"),
+        ("", "dense", "+1.0000"),
+        ("1.0", "dense", "-1.0000"),
+        ("", "b", "-0.5000"),
+        ("", "a", ""),
+    ]
+
+
 def test_a_table_agrees_with_scipy_and_shows_a_failed_seed(tmp_path):
     first, second = [1.0, 2.0, 3.0], [1.5, 2.6, 3.4]
     scores = {"a": first, "b": second, "c": [5.0, 9.0, "diverged"]}
