@@ -25,6 +25,7 @@ _TABLE = re.compile(r"(<!-- table (\{[^\n]*\}) -->\n).*?(<!-- end -->)", re.S)
 _TITLES = {
     **rules.COLUMNS,
     "nll": "NLL",
+    "nll_scaled": "NLL, scaled",
     "kl": "KL",
     "elbo": "ELBO",
     "active_share": "Active",
