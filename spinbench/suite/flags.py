@@ -60,8 +60,10 @@ def select(
         if key not in _SELECTORS:
             place.fail(f"unknown key. {suggest(key, _SELECTORS)}")
         many = isinstance(given, Iterable) and not isinstance(given, str)
-        wanted = [str(value) for value in (given if many else [given])]
         present = {str(identity[key]) for identity in identities if identity[key] is not None}
+        wanted = [
+            name for value in (given if many else [given]) for name in _listed(str(value), present)
+        ]
         for value in wanted:
             if value not in present:
                 place.fail(f"the suite has no {key} '{value}'. {suggest(value, present)}")
@@ -69,6 +71,12 @@ def select(
     if not chosen:
         Place("--only").fail("nothing in the suite matches all of these together. Drop one.")
     return [item for item, _ in chosen]
+
+
+def _listed(text: str, present: set[str]) -> list[str]:
+    """A label may hold commas, so they make a list only of labels that are there."""
+    names = [name.strip() for name in text.split(",")]
+    return names if text not in present and present.intersection(names) else [text]
 
 
 def _split(text: str, flag: str, example: str) -> tuple[str, str]:

@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from spinbench.errors import InputError
 from spinbench.suite.document import bundled_suites
+from spinbench.suite.flags import parse_selection
 from spinbench.suite.suite import load_suite
 from support.suites import write_plugin, write_suite
 
@@ -114,6 +116,21 @@ def test_selection():
     write_suite(seeds="[0, 1, 2]", priors='["gaussian", "spin"]', baselines='["dense"]')
     selected = load_suite("suite.toml", only={"seed": [0, 2], "prior": "spin"}).selected
     assert [(e.label, e.seed) for e in selected] == [("spin@max", 0), ("spin@max", 2)]
+
+
+def test_labels_are_selected_by_a_list_unless_the_comma_is_their_own():
+    suite = write_suite(
+        priors='["gaussian", "laplace", { name = "moped", label = "laplace, too" }]'
+    )
+
+    def chosen(*flags):
+        return [e.label for e in load_suite(suite, only=parse_selection(flags)).selected]
+
+    assert chosen("label=gaussian, laplace") == ["gaussian", "laplace"]
+    assert chosen("label=laplace, too") == ["laplace, too"]
+    assert chosen("label=laplace, too", "label=gaussian") == ["gaussian", "laplace, too"]
+    with pytest.raises(InputError, match="no label 'laplac'"):
+        chosen("label=gaussian,laplac")
 
 
 def test_benchmarks_that_differ_only_in_settings_stay_apart():
