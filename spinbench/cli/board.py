@@ -85,7 +85,11 @@ def verify(
     from spinbench.execution.session import Session
     from spinbench.leaderboard.board import read_entry
     from spinbench.leaderboard.submission import entries_of
-    from spinbench.leaderboard.verification import differences, discrepancies
+    from spinbench.leaderboard.verification import (
+        changes_of_environment,
+        differences,
+        discrepancies,
+    )
     from spinbench.parallel.launch import Resources, launch
     from spinbench.report.formats import aligned
     from spinbench.suite.flags import parse_assignments
@@ -111,6 +115,7 @@ def verify(
     again = next(e for e in entries_of(session.folder) if e.suite == session.suite.name)
     print(*aligned(["seed", "entry", "now", "difference"], differences(claimed, again)), sep="\n")
     problems = list(discrepancies(claimed, again, tolerance))
-    print("", *problems or [f"'{claimed.label}' is reproduced."], sep="\n")
+    verdict = problems or [f"'{claimed.label}' is reproduced."]
+    print("", *changes_of_environment(claimed, again), *verdict, sep="\n")
     if problems:
         raise typer.Exit(1)

@@ -48,6 +48,8 @@ def environment(device: torch.device) -> dict[str, Any]:
         "python": platform.python_version(),
         "device": device.type,
         "hardware": torch.cuda.get_device_name(device) if on_cuda else _processor(),
+        # Virtual machines give one name to processors whose kernels round differently.
+        "instructions": torch.backends.cpu.get_cpu_capability(),
         "threads": torch.get_num_threads(),
     }
 

@@ -35,6 +35,18 @@ def discrepancies(claimed: Entry, again: Entry, tolerance: float) -> Iterator[st
                 yield f"Seed {before.seed}: {name} differs by more than {100 * tolerance:g} %."
 
 
+def changes_of_environment(claimed: Entry, again: Entry) -> list[str]:
+    """What may explain a difference in the scores, as far as both runs recorded it."""
+    return sorted(
+        {
+            f"The entry ran with {key} = {old}, and this run with {new}."
+            for before, after in _pairs(claimed, again)
+            for key, old in before.environment.items()
+            if (new := after.environment.get(key, old)) != old
+        }
+    )
+
+
 def _pairs(claimed: Entry, again: Entry) -> list[tuple[Run, Run]]:
     rerun = {run.seed: run for run in again.runs if run.status != "missing"}
     return [

@@ -69,6 +69,22 @@ def test_verify_reproduces_an_entry_and_exposes_a_doctored_one(cli):
     assert "other settings than the entry says" in exposed
 
 
+def test_verify_names_what_changed_about_the_machine_without_failing_for_it(cli):
+    cli.run(write_suite(seeds="[0, 1]"))
+    cli("leaderboard", "add", "out")
+    (path,) = Path("leaderboard").rglob("*.json")
+    entry = json.loads(path.read_text())
+    here = entry["runs"][0]["environment"]["instructions"]
+    for run in entry["runs"]:
+        run["environment"]["instructions"] = "MMX"
+        del run["environment"]["hardware"]
+    path.write_text(json.dumps(entry))
+    lines = cli("leaderboard", "verify", path, "--device", "cpu").out.splitlines()
+    assert [line for line in lines if line.startswith("The entry ran")] == [
+        f"The entry ran with instructions = MMX, and this run with {here}."
+    ]
+
+
 def test_missing_seeds_are_declared_and_filled_in_later_but_results_are_not_overwritten(cli):
     suite = write_suite(seeds="[0, 1]")
     cli.run(suite, "--only", "seed=0")
