@@ -18,10 +18,8 @@ def test_the_results_page_holds_the_committed_entries():
     assert filled(page, entries) == page, "run benchmarks/findings.py, and check the text"
 
 
-def test_what_has_not_run_can_be_planned(cli):
-    commands = re.findall(
-        r"`spinbench run (.*?)` \|", (ROOT / "docs/results.md").read_text("utf-8")
-    )
+def test_the_pages_runs_can_be_planned(cli):
+    commands = re.findall(r"`spinbench run (.*?)`", (ROOT / "docs/results.md").read_text("utf-8"))
     assert commands
     for command in commands:
         assert "to run" in cli("plan", *shlex.split(command), "--only", "seed=0").out
