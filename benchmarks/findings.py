@@ -16,8 +16,8 @@ from spinbench.leaderboard.claims import spell
 from spinbench.leaderboard.entry import Entry
 from spinbench.leaderboard.published import reported
 from spinbench.leaderboard.standings import differences_from, scores_of
-from spinbench.report.statistics import mean_and_margin
-from spinbench.report.summary import spell_estimate
+from spinbench.result_tables.statistics import mean_and_margin
+from spinbench.result_tables.summary import spell_estimate
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/results.md"

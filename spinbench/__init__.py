@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from spinbench.api import prior as prior
     from spinbench.api import run as run
     from spinbench.bayes.network import BayesianNetwork as BayesianNetwork
-    from spinbench.bayes.slopes import with_slopes as with_slopes
     from spinbench.contracts.hooks import Predictions as Predictions
     from spinbench.contracts.hooks import StageEvent as StageEvent
     from spinbench.contracts.hooks import hookimpl as hookimpl
@@ -29,18 +28,19 @@ if TYPE_CHECKING:
     from spinbench.contracts.prior import Weights as Weights
     from spinbench.contracts.pruner import Pruner as Pruner
     from spinbench.contracts.pruner import PruneStep as PruneStep
+    from spinbench.contracts.slopes import with_slopes as with_slopes
     from spinbench.contracts.task import VOID as VOID
     from spinbench.contracts.task import DataInfo as DataInfo
     from spinbench.contracts.task import DataSource as DataSource
     from spinbench.contracts.task import Split as Split
     from spinbench.contracts.task import Task as Task
     from spinbench.errors import InputError as InputError
-    from spinbench.suite.settings import FitSettings as FitSettings
+    from spinbench.settings import FitSettings as FitSettings
 
 _EXPORTS = {
     "api": ("bayesianize", "check", "load", "prior", "run"),
     "bayes.network": ("BayesianNetwork",),
-    "bayes.slopes": ("with_slopes",),
+    "contracts.slopes": ("with_slopes",),
     "contracts.hooks": ("Predictions", "StageEvent", "hookimpl"),
     "contracts.lazy": ("LazyArray",),
     "contracts.method": ("FitSetup", "Method", "Trainer"),
@@ -49,7 +49,7 @@ _EXPORTS = {
     "contracts.pruner": ("Pruner", "PruneStep"),
     "contracts.task": ("VOID", "DataInfo", "DataSource", "Split", "Task"),
     "errors": ("InputError",),
-    "suite.settings": ("FitSettings",),
+    "settings": ("FitSettings",),
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
 

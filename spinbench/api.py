@@ -14,10 +14,10 @@ from spinbench.execution.device import own_randomness
 from spinbench.execution.loading import load_fit
 from spinbench.execution.request import Request
 from spinbench.execution.session import Session
+from spinbench.launch.start import Resources, launch
 from spinbench.options import Place
-from spinbench.parallel.launch import Resources, launch
 from spinbench.registry.registry import Registry
-from spinbench.report.rows import with_all_columns
+from spinbench.result_tables.rows import with_all_columns
 from spinbench.store.folder import RunFolder
 
 if TYPE_CHECKING:

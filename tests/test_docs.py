@@ -8,7 +8,7 @@ import pytest
 
 from spinbench.registry.registry import Registry
 from spinbench.registry.sources import KINDS
-from spinbench.suite.settings import TABLES
+from spinbench.settings import TABLES
 from support.installing import install
 from support.suites import ROOT
 
@@ -57,7 +57,7 @@ def run_command(cli, monkeypatch, program, *arguments):
         if arguments[-1] != ".":  # test_packaging.py installs that
             monkeypatch.syspath_prepend(install(arguments[-1]))
     elif "slurm" in arguments or "cuda:0,cuda:1" in arguments:
-        # As far as a machine without them gets. tests/parallel has the rest.
+        # As far as a machine without them gets. tests/launch has the rest.
         with monkeypatch.context() as bare:
             bare.setenv("PATH", "")
             bare.setattr("torch.cuda.device_count", lambda: 0)

@@ -16,8 +16,8 @@ from spinbench.data.batches import DeviceSplit, TrainingBatches
 from spinbench.data.splits import info_of
 from spinbench.options import Place
 from spinbench.registry.registry import Registry
+from spinbench.settings import AugmentSettings
 from spinbench.suite.protocols import PROTOCOLS
-from spinbench.suite.settings import AugmentSettings
 from spinbench.training.loop import Loop, Objective
 from spinbench.training.optimizer import ScheduledOptimizer
 from spinbench.training.prediction import Predictor

@@ -9,8 +9,8 @@ from spinbench.analysis.kinds import exhibits_of
 from spinbench.analysis.study import Effort, Study
 from spinbench.errors import InputError
 from spinbench.pages.rendering import asset, render_page
-from spinbench.report.rows import Row
-from spinbench.report.summary import summarize_rows
+from spinbench.result_tables.rows import Row
+from spinbench.result_tables.summary import summarize_rows
 
 _CHEAP = {
     "curves": "Training curves",

@@ -9,7 +9,7 @@ from spinbench.analysis.exhibit import GREY, METRIC_NAMES, Exhibit, legend_below
 from spinbench.analysis.study import NotApplicableError, Study
 from spinbench.analysis.subject import Subject
 from spinbench.hashing import digest
-from spinbench.report.statistics import mean_and_margin
+from spinbench.result_tables.statistics import mean_and_margin
 
 
 def analyze(study: Study) -> Iterator[Exhibit]:

@@ -21,12 +21,12 @@ from spinbench.execution.job import Job
 from spinbench.execution.loading import load_row, stored_choice
 from spinbench.execution.plan import Stage
 from spinbench.registry.registry import Registry
-from spinbench.report.rows import as_tuned, resolve_row
+from spinbench.result_tables.rows import as_tuned, resolve_row
+from spinbench.settings import Settings
 from spinbench.store.folder import RunFolder
 from spinbench.store.survey import parents_of
 from spinbench.store.tensors import read_tensors
 from spinbench.suite.experiment import Declared, Experiment
-from spinbench.suite.settings import Settings
 from spinbench.training.prediction import Predictor
 from spinbench.training.task_network import TaskNetwork
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from spinbench.authoring.findings import Finding, attempt
-from spinbench.authoring.other_checks import (
+from spinbench.authoring.contract_checks import (
     Checks,
     accepted_form,
     method_checks,
     model_checks,
     task_checks,
 )
+from spinbench.authoring.findings import Finding, attempt
 from spinbench.authoring.prior_checks import PriorChecks
 from spinbench.authoring.tiny_run import COMPANIONS, TinyRun, sample_task
 from spinbench.data.location import data_root, locate

@@ -14,8 +14,8 @@ from spinbench.authoring.findings import require
 from spinbench.execution.loading import load_fit
 from spinbench.execution.request import Request
 from spinbench.execution.session import Session
-from spinbench.parallel.launch import Resources, launch
-from spinbench.report.rows import Row
+from spinbench.launch.start import Resources, launch
+from spinbench.result_tables.rows import Row
 
 _FILE = tomllib.loads(files(__package__).joinpath("tiny.toml").read_text("utf-8"))
 COMPANIONS: Mapping[str, Any] = _FILE["with"]

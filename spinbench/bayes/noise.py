@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spinbench.bayes.slopes import runs_eagerly
+from spinbench.contracts.slopes import runs_eagerly
 
 _BULK = 2**21
 _SMALLEST_IN_BULK = 2**14

@@ -87,7 +87,7 @@ def report(
     from spinbench.analysis.kinds import drawing
     from spinbench.analysis.page import report_page
     from spinbench.analysis.study import Effort, open_studies
-    from spinbench.report.rows import resolve_row
+    from spinbench.result_tables.rows import resolve_row
     from spinbench.suite.flags import parse_selection, select
 
     run, selection = RunFolder(folder.expanduser()), parse_selection(only or ())

@@ -83,6 +83,7 @@ def verify(
     from spinbench.errors import InputError
     from spinbench.execution.request import Request
     from spinbench.execution.session import Session
+    from spinbench.launch.start import Resources, launch
     from spinbench.leaderboard.board import read_entry
     from spinbench.leaderboard.submission import entries_of
     from spinbench.leaderboard.verification import (
@@ -90,8 +91,7 @@ def verify(
         differences,
         discrepancies,
     )
-    from spinbench.parallel.launch import Resources, launch
-    from spinbench.report.formats import aligned
+    from spinbench.result_tables.formats import aligned
     from spinbench.suite.flags import parse_assignments
 
     claimed = read_entry(file.expanduser())

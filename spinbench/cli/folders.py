@@ -11,9 +11,9 @@ from filelock import Timeout
 from typer import Option
 
 from spinbench.cli.arguments import RunDir
-from spinbench.parallel.queue import job_log, live_jobs, submitted_jobs
-from spinbench.report.formats import aligned, render
-from spinbench.report.rows import read_rows
+from spinbench.launch.queue import job_log, live_jobs, submitted_jobs
+from spinbench.result_tables.formats import aligned, render
+from spinbench.result_tables.rows import read_rows
 from spinbench.store.folder import RunFolder
 from spinbench.store.survey import State, needless, survey
 

@@ -13,7 +13,7 @@ from spinbench.execution.session import Session
 from spinbench.options import Place, show
 from spinbench.registry.registry import Registry
 from spinbench.registry.sources import KINDS
-from spinbench.report.formats import WIDTH, aligned
+from spinbench.result_tables.formats import WIDTH, aligned
 
 
 def describe_plan(session: Session) -> str:

@@ -41,8 +41,8 @@ def run(
 ) -> None:
     """Run a suite and print its results. Repeat the command to resume."""
     try:
-        from spinbench.parallel.launch import Resources, launch
-        from spinbench.report.formats import render
+        from spinbench.launch.start import Resources, launch
+        from spinbench.result_tables.formats import render
 
         session = _open_session(suite, out, data, only, assignments, epochs, limit)
         resources = Resources(device, jobs, compiled, executor, machine)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from spinbench.contracts.plugin import PluginWithRecipe
 from spinbench.contracts.prior import Prior
 from spinbench.contracts.task import DataInfo
-from spinbench.suite.settings import FitSettings
+from spinbench.settings import FitSettings
 
 NetworkName = Literal["fresh", "dense", "pruned"]
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from spinbench.bayes.noise import standard_normal
-from spinbench.bayes.slopes import runs_eagerly, with_slopes
 from spinbench.contracts.plugin import Plugin
+from spinbench.contracts.slopes import runs_eagerly, with_slopes
 
 State: TypeAlias = Mapping[str, Tensor]
 """The tensors that a prior's `setup` returned, on the network's device."""

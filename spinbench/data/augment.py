@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from spinbench.contracts.task import VOID, DataInfo
 from spinbench.data.pixels import as_float, grey, resized
-from spinbench.suite.settings import AugmentSettings, TrainingSettings
+from spinbench.settings import AugmentSettings, TrainingSettings
 
 _ERASED_AREA = (0.02, 0.4)
 _ERASED_ASPECT = 0.3

@@ -11,7 +11,7 @@ from torch import Tensor
 from spinbench.contracts.task import DataInfo, Split
 from spinbench.data.augment import Augmenter
 from spinbench.data.splits import fits_in_memory
-from spinbench.suite.settings import AugmentSettings, TrainingSettings
+from spinbench.settings import AugmentSettings, TrainingSettings
 
 Batch = tuple[Tensor, Tensor]
 

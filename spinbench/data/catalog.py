@@ -13,8 +13,8 @@ from spinbench.data.location import locate
 from spinbench.errors import InputError, summarize
 from spinbench.hashing import digest
 from spinbench.registry.registry import Choice
+from spinbench.settings import InputSettings
 from spinbench.suite.experiment import Experiment
-from spinbench.suite.settings import InputSettings
 
 
 @dataclass(frozen=True)

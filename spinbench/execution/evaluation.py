@@ -7,7 +7,7 @@ from spinbench.errors import DivergenceError, StageError
 from spinbench.execution.fitting import finite_columns, fitted_predictor
 from spinbench.execution.job import Job, Record
 from spinbench.metrics.scoring import score
-from spinbench.report.rows import FIT_COLUMNS, IDENTITY_COLUMNS
+from spinbench.result_tables.rows import FIT_COLUMNS, IDENTITY_COLUMNS
 from spinbench.training.prediction import Predictor
 
 

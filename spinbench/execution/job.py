@@ -18,9 +18,9 @@ from spinbench.execution.device import Runtime
 from spinbench.execution.plan import Stage
 from spinbench.hashing import derive_seed
 from spinbench.metrics.scoring import predictive_nll
+from spinbench.settings import Averaging, TrainingSettings
 from spinbench.store.folder import RunFolder
 from spinbench.store.tensors import Groups, read_tensors, write_tensors
-from spinbench.suite.settings import Averaging, TrainingSettings
 from spinbench.training.loop import History, Loop, Objective
 from spinbench.training.memory import blaming
 from spinbench.training.prediction import Predictor

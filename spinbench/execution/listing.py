@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from spinbench.execution.plan import Planner
+from spinbench.settings import FitSettings
 from spinbench.store.folder import RunFolder
 from spinbench.suite.experiment import Experiment
-from spinbench.suite.settings import FitSettings
 
 _log = logging.getLogger("spinbench")
 

@@ -11,10 +11,10 @@ from spinbench.errors import InputError, suggest
 from spinbench.execution.fitting import restore
 from spinbench.options import Place
 from spinbench.registry.registry import Choice, Registry
-from spinbench.report.rows import as_tuned, resolve_row
+from spinbench.result_tables.rows import as_tuned, resolve_row
+from spinbench.settings import FitSettings
 from spinbench.store.folder import RunFolder
 from spinbench.store.tensors import read_tensors
-from spinbench.suite.settings import FitSettings
 from spinbench.training.task_network import TaskNetwork
 
 _SELECTORS = ("suite", "benchmark", "task", "model", "method", "prior", "label", "sparsity", "seed")

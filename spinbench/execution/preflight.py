@@ -11,8 +11,8 @@ from spinbench.contracts.method import FitSetup
 from spinbench.contracts.task import DataInfo
 from spinbench.errors import InputError
 from spinbench.options import Place
+from spinbench.settings import Settings
 from spinbench.suite.experiment import Experiment
-from spinbench.suite.settings import Settings
 from spinbench.training.task_network import TaskNetwork
 
 _log = logging.getLogger("spinbench")

@@ -18,7 +18,7 @@ from spinbench.execution.plan import Planner, Stage, with_ancestors
 from spinbench.execution.preflight import check_method, check_model, check_settings
 from spinbench.execution.request import Request
 from spinbench.options import Place
-from spinbench.report.rows import Row, resolve_row
+from spinbench.result_tables.rows import Row, resolve_row
 from spinbench.store.folder import RunFolder
 from spinbench.suite.experiment import Experiment
 from spinbench.suite.suite import load_suite

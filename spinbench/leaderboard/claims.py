@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from spinbench.leaderboard.standings import Estimate, Table
-from spinbench.report.summary import spell_estimate
+from spinbench.result_tables.summary import spell_estimate
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from spinbench.leaderboard.entry import COMMAND_START
+from spinbench.settings import TABLES, Settings
 from spinbench.store.files import slug
-from spinbench.suite.settings import TABLES, Settings
 
 
 def reproducing_command(entry: Mapping[str, Any], limit: int | None) -> str:

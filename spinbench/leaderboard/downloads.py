@@ -6,9 +6,9 @@ from spinbench.leaderboard import rules
 from spinbench.leaderboard.claims import full_title, spell
 from spinbench.leaderboard.entry import Entry
 from spinbench.leaderboard.standings import Table
-from spinbench.report.formats import render, render_summaries
-from spinbench.report.rows import Row
-from spinbench.report.summary import Summary
+from spinbench.result_tables.formats import render, render_summaries
+from spinbench.result_tables.rows import Row
+from spinbench.result_tables.summary import Summary
 
 _ROWS_ON_A_PAGE = 35
 

@@ -11,8 +11,8 @@ from spinbench.hashing import digest
 from spinbench.leaderboard import rules
 from spinbench.leaderboard.privacy import local_paths
 from spinbench.options import Options
+from spinbench.settings import Settings
 from spinbench.store.files import slug
-from spinbench.suite.settings import Settings
 
 FORMAT = 1
 COMMAND_START = ["spinbench", "run", "blank"]

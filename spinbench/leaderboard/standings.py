@@ -14,7 +14,7 @@ from spinbench.leaderboard import rules
 from spinbench.leaderboard.entry import Entry
 from spinbench.leaderboard.grouping import Group, like_with_like
 from spinbench.leaderboard.significance import Array, holm, paired, ranks
-from spinbench.report.statistics import mean_and_margin
+from spinbench.result_tables.statistics import mean_and_margin
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from spinbench.leaderboard.command import reproducing_command
 from spinbench.leaderboard.entry import FORMAT, Entry, Plugins
 from spinbench.leaderboard.privacy import local_paths, message_without_paths, without_paths
 from spinbench.options import Place, parse_options
-from spinbench.report.rows import IDENTITY_COLUMNS, as_tuned, resolve_row
+from spinbench.result_tables.rows import IDENTITY_COLUMNS, as_tuned, resolve_row
+from spinbench.settings import FitSettings
 from spinbench.store.folder import RunFolder
 from spinbench.suite.flags import select
-from spinbench.suite.settings import FitSettings
 
 Listed = Mapping[str, Any]
 _NOT_METRICS = {*IDENTITY_COLUMNS, "seconds", "candidates", "test_ratio"} - {"sparsity"}

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from spinbench.suite.settings import Averaging
+from spinbench.settings import Averaging
 
 BINS = 15
 _TEMPERATURE_RANGE = (0.05, 20.0)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from spinbench.metrics import classification, regression
 from spinbench.metrics.ood import ood_metrics
-from spinbench.suite.settings import Averaging, EvaluateSettings
+from spinbench.settings import Averaging, EvaluateSettings
 
 
 def predictive_nll(kind: str, outputs: Tensor, targets: Tensor, average: Averaging) -> float:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from spinbench.contracts.task import VOID
 from spinbench.metrics.classification import calibration_gaps
-from spinbench.suite.settings import Averaging
+from spinbench.settings import Averaging
 
 
 class PooledScores:

@@ -11,6 +11,7 @@ from spinbench.contracts.pruner import Pruner
 from spinbench.contracts.task import Task
 from spinbench.options import Place
 from spinbench.registry.registry import Choice, Registry, spell_options
+from spinbench.settings import TABLES, Settings
 from spinbench.suite.checkpoint import Checkpoint
 from spinbench.suite.entries import Entry, Sparsity, read_entries
 from spinbench.suite.experiment import Declared, Experiment
@@ -24,7 +25,6 @@ from spinbench.suite.layers import (
     split_name,
 )
 from spinbench.suite.protocols import DEFAULTS, PROTOCOLS
-from spinbench.suite.settings import TABLES, Settings
 
 DEFAULT_LAYER = Layer(DEFAULTS, Place("the defaults"))
 

@@ -10,9 +10,9 @@ from spinbench.contracts.prior import Prior
 from spinbench.contracts.pruner import Pruner
 from spinbench.contracts.task import Task
 from spinbench.registry.registry import Choice
+from spinbench.settings import Settings
 from spinbench.suite.checkpoint import Checkpoint
 from spinbench.suite.entries import Sparsity
-from spinbench.suite.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from pydantic import Field, field_validator
 
 from spinbench.errors import suggest
 from spinbench.options import Options, Place, parse_options, show
+from spinbench.settings import TABLES, Precision
 from spinbench.suite.protocols import PROTOCOLS
-from spinbench.suite.settings import TABLES, Precision
 
 
 class BenchmarkKeys(Options):

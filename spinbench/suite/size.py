@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from spinbench.options import Place
+from spinbench.settings import PruneSettings
 from spinbench.suite.entries import leaves
 from spinbench.suite.layers import Layer, last_value, merged_table
-from spinbench.suite.settings import PruneSettings
 
 MOST_STAGES = 100_000
 

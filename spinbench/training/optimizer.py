@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from spinbench.suite.settings import TrainingSettings
+from spinbench.settings import TrainingSettings
 
 
 class ScheduledOptimizer:

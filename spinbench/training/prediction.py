@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from spinbench.bayes.network import evaluating
 from spinbench.data.batches import DeviceSplit
 from spinbench.metrics.segmentation import PooledScores
-from spinbench.suite.settings import Averaging
+from spinbench.settings import Averaging
 from spinbench.training.folding import folding_batch_norm
 from spinbench.training.memory import blaming
 

@@ -2,7 +2,7 @@ import torch
 
 from spinbench.data.batches import DeviceSplit, TrainingBatches
 from spinbench.data.splits import info_of
-from spinbench.suite.settings import AugmentSettings, FitSettings
+from spinbench.settings import AugmentSettings, FitSettings
 
 
 def training_batches(split, augment=None, device="cpu", info=None, **settings):

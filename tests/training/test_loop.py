@@ -10,7 +10,7 @@ from torch import nn
 from spinbench import FitSettings, FitSetup, Split, bayesianize
 from spinbench.errors import DivergenceError
 from spinbench.execution.fitting import still_improving
-from spinbench.suite.settings import TrainingSettings
+from spinbench.settings import TrainingSettings
 from spinbench.training.loop import Loop, Objective
 from spinbench.training.optimizer import ScheduledOptimizer
 from spinbench.training.task_network import mean_nll

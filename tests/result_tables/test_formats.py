@@ -10,8 +10,8 @@ from rich.cells import cell_len
 from scipy import stats
 
 from spinbench import InputError
-from spinbench.report.formats import render
-from spinbench.report.statistics import mean_and_margin
+from spinbench.result_tables.formats import render
+from spinbench.result_tables.statistics import mean_and_margin
 
 HOSTILE = r"=a|b <i>*c*</i> [d](e) _f_ 5% & \g{h} #$^~"
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from spinbench.errors import InputError, suggest
-from spinbench.report.rows import Row
-from spinbench.report.statistics import mean_and_margin
+from spinbench.result_tables.rows import Row
+from spinbench.result_tables.statistics import mean_and_margin
 
 _HEADLINE = (
     *("accuracy", "rmse", "pixel_accuracy", "miou"),

@@ -14,8 +14,8 @@ from typing import IO, Any, cast
 from spinbench.contracts.hooks import StageEvent
 from spinbench.execution.plan import Stage
 from spinbench.execution.session import Session
-from spinbench.parallel.assignment import Assignment
-from spinbench.parallel.schedule import Schedule
+from spinbench.launch.assignment import Assignment
+from spinbench.launch.schedule import Schedule
 
 _TRIES = 2
 _SECONDS_TO_EXIT = 30
@@ -27,7 +27,7 @@ class _Worker:
         self.stage: Stage | None = None
         threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(assignment.threads))
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "spinbench.parallel.worker"],
+            [sys.executable, "-P", "-m", "spinbench.launch.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, **threads, "PYTHONPATH": os.pathsep.join(sys.path)},

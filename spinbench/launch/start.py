@@ -14,12 +14,12 @@ from spinbench.execution.device import Runtime, choose_device
 from spinbench.execution.executor import Executor
 from spinbench.execution.plan import with_ancestors
 from spinbench.execution.session import Session
-from spinbench.parallel.assignment import Assignment
-from spinbench.parallel.machine import read_slurm_settings
-from spinbench.parallel.pool import Pool
-from spinbench.parallel.slurm import Cluster, require_slurm
-from spinbench.report.progress import Progress
-from spinbench.report.rows import Row
+from spinbench.launch.assignment import Assignment
+from spinbench.launch.machine import read_slurm_settings
+from spinbench.launch.pool import Pool
+from spinbench.launch.progress import Progress
+from spinbench.launch.slurm import Cluster, require_slurm
+from spinbench.result_tables.rows import Row
 from spinbench.training.step import check_compiler
 
 

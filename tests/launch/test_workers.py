@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
-
 from spinbench.parallel import launch
+
 from support.processes import (
     epochs,
     finish,

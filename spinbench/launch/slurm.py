@@ -18,11 +18,11 @@ from spinbench.execution.executor import headline_values
 from spinbench.execution.plan import Stage, with_ancestors
 from spinbench.execution.session import Session
 from spinbench.hashing import digest
-from spinbench.parallel.assignment import Assignment, stages_by_name
-from spinbench.parallel.bundles import Bundle, divide
-from spinbench.parallel.machine import SlurmSettings
-from spinbench.parallel.pool import Pool
-from spinbench.parallel.queue import job_log, live_jobs, note_jobs, submitted_jobs
+from spinbench.launch.assignment import Assignment, stages_by_name
+from spinbench.launch.bundles import Bundle, divide
+from spinbench.launch.machine import SlurmSettings
+from spinbench.launch.pool import Pool
+from spinbench.launch.queue import job_log, live_jobs, note_jobs, submitted_jobs
 
 _MOST_TIMEOUTS = 100
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0

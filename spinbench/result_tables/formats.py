@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 
 from rich.cells import cell_len
 
-from spinbench.report.rows import Row, with_all_columns
-from spinbench.report.summary import Summary, summarize_rows
+from spinbench.result_tables.rows import Row, with_all_columns
+from spinbench.result_tables.summary import Summary, summarize_rows
 
 WIDTH = 100
 _NARROWEST_LABEL = 20

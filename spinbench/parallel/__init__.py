@@ -1,1 +1,0 @@
-"""Running one plan in several processes, on this machine or under Slurm."""
