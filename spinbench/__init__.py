@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from spinbench.contracts.task import Task as Task
     from spinbench.errors import InputError as InputError
     from spinbench.settings import FitSettings as FitSettings
+    from spinbench.text import read_text as read_text
 
 _EXPORTS = {
     "api": ("bayesianize", "check", "load", "prior", "run"),
@@ -50,6 +51,7 @@ _EXPORTS = {
     "contracts.task": ("VOID", "DataInfo", "DataSource", "Split", "Task"),
     "errors": ("InputError",),
     "settings": ("FitSettings",),
+    "text": ("read_text",),
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
 

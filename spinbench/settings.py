@@ -42,6 +42,10 @@ class TrainingSettings(Options):
     mix_probability: Chance = 0.5
     erase: Chance = 0.0
     passes: PositiveInt = Field(default=1, exclude_if=lambda passes: passes == 1)
+    layers: Annotated[list[str], Field(min_length=1)] | None = Field(
+        default=None, exclude_if=lambda layers: layers is None
+    )
+    freeze: bool = Field(default=False, exclude_if=lambda freeze: not freeze)
 
 
 class DenseSettings(TrainingSettings):

@@ -76,7 +76,8 @@ def open_studies(
     device: str,
 ) -> list[Study]:
     rows = select(run.rows(), dict, only)
-    registry, catalog, chosen = Registry(plugins), Catalog(data_root(data)), choose_device(device)
+    registry, chosen = Registry(plugins), choose_device(device)
+    catalog = Catalog(data_root(data), recorded=run.fingerprints())
     several_suites = len({row["suite"] for row in rows}) > 1
     groups: dict[str, list[Subject]] = {}
     for row in rows:

@@ -19,8 +19,9 @@ from spinbench.contracts.task import DataInfo, DataSource, Split, Task
 from spinbench.data import splits
 from spinbench.errors import InputError
 from spinbench.execution.fitting import restore
+from spinbench.metrics.likelihoods import Classification
 from spinbench.suite.experiment import Experiment
-from spinbench.training.task_network import TaskNetwork, mean_nll
+from spinbench.training.task_network import TaskNetwork
 
 Checks = dict[str, Callable[[], object]]
 _ENDLESS = 1000
@@ -133,7 +134,7 @@ class _ShortTrainer:
         return zip(self.inputs.split(size), self.targets.split(size), strict=True)
 
     def nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return mean_nll("classification", outputs, targets)
+        return Classification().loss(outputs, targets)
 
 
 def method_checks(experiment: Experiment) -> Checks:

@@ -1,5 +1,6 @@
 """The splits that a suite reads, each read once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -53,8 +54,14 @@ def splits_of(experiment: Experiment, limit: int | None) -> dict[str, SplitRef]:
 class Catalog:
     """Reads splits on demand, and keeps them and what is measured on them."""
 
-    def __init__(self, root: Path | None, suite_folder: Path = Path()) -> None:
-        self._root, self._suite_folder = root, suite_folder
+    def __init__(
+        self,
+        root: Path | None,
+        suite_folder: Path = Path(),
+        recorded: Mapping[str, str] | None = None,
+    ) -> None:
+        """`recorded` are the fingerprints that a run folder holds, by the id of their SplitRef."""
+        self._root, self._suite_folder, self._recorded = root, suite_folder, recorded or {}
         self._splits: dict[str, Split] = {}
         self.standardization = cache(lambda ref: statistics.standardization(self.get(ref)))
         self.fingerprint = cache(lambda ref: self.summary(ref)["fingerprint"])

@@ -2,8 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 
 import torch
@@ -14,48 +13,31 @@ from spinbench.contracts.method import FitSetup, Method
 from spinbench.errors import DivergenceError
 from spinbench.execution.job import Job, Record
 from spinbench.execution.plan import Stage
+from spinbench.metrics.likelihoods import likelihood_of
 from spinbench.suite.experiment import Experiment
-from spinbench.training.loop import Epoch, Objective
+from spinbench.training.loop import Epoch
 from spinbench.training.prediction import Predictor
-from spinbench.training.task_network import mean_nll
+from spinbench.training.trainer import LoopTrainer
 
 _STILL_IMPROVING = 0.01
 _BATCHES_FOR_STATISTICS = 8
 
 
-@dataclass(frozen=True)
-class _Trainer:
-    job: Job
+def _trainer(job: Job) -> LoopTrainer:
+    experiment, settings = job.stage.experiment, job.stage.experiment.settings.fit
 
-    @property
-    def observations(self) -> int:
-        return self.job.catalog.observations(self.job.stage.splits["train"])
+    def validation_nll(module: nn.Module) -> float:
+        predictor = method_predictor(job, experiment, module, settings.validation_samples)
+        return job.validation_nll(predictor, settings.validation_average)
 
-    def train(
-        self,
-        module: nn.Module,
-        *,
-        penalty: Callable[[], Tensor] | None = None,
-        scales: Iterable[Tensor] = (),
-    ) -> None:
-        job, settings = self.job, self.job.stage.experiment.settings.fit
-
-        def validation_nll() -> float:
-            predictor = method_predictor(
-                job, job.stage.experiment, module, settings.validation_samples
-            )
-            return job.validation_nll(predictor, settings.validation_average)
-
-        objective = Objective(
-            validation_nll, penalty, scales, settings.scale_lr, penalty_warmup=settings.kl_warmup
-        )
-        job.train(module, "fit", objective)
-
-    def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        return self.job.data("train").in_order(size)
-
-    def nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return mean_nll(self.job.info.kind, outputs, targets)
+    return LoopTrainer(
+        settings,
+        job.data("train"),
+        job.catalog.observations(job.stage.splits["train"]),
+        likelihood_of(job.info),
+        lambda module, objective: job.train(module, "fit", objective),
+        validation_nll,
+    )
 
 
 def run_fit(job: Job) -> Record:
@@ -75,7 +57,7 @@ def run_fit(job: Job) -> Record:
         with torch.random.fork_rng(devices=[]):
             return job.network(parents[name])
 
-    setup, trainer = _setup(job, experiment, network), _Trainer(job)
+    setup, trainer = _setup(job, experiment, network), _trainer(job)
     module = method.build(setup).to(job.device)
     method.fit(module, setup, trainer)
     with torch.no_grad():

@@ -10,8 +10,9 @@ from spinbench.bayes.layout import assign, prunable_weights
 from spinbench.contracts.pruner import PruneStep
 from spinbench.execution.job import Job, Record
 from spinbench.execution.plan import Stage
+from spinbench.metrics.likelihoods import likelihood_of
 from spinbench.training.loop import Objective
-from spinbench.training.task_network import TaskNetwork, mean_nll
+from spinbench.training.task_network import TaskNetwork
 
 
 def run_dense(job: Job) -> Record:
@@ -90,7 +91,7 @@ def _choose_masks(
 
     def losses() -> Iterator[Tensor]:
         for inputs, targets in job.batches(experiment.settings.finetune).epoch(job.seed("scores")):
-            yield mean_nll(job.info.kind, network(inputs), targets)
+            yield likelihood_of(job.info).loss(network(inputs), targets)
 
     reference = None
     if followed := job.stage.parents.get("reference"):

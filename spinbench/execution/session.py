@@ -40,7 +40,9 @@ class Session:
             raise InputError(f"--limit: must be at least 2 rows, not {request.limit}.")
         out = Path(request.out).expanduser() if request.out else self.suite.default_out
         self.folder, self._request = RunFolder(out), request
-        self.catalog = Catalog(data_root(request.data), self.suite.path.parent)
+        self.catalog = Catalog(
+            data_root(request.data), self.suite.path.parent, self.folder.fingerprints()
+        )
         self._splits = dict(request.splits or self.folder.splits())
         self._replan()
 

@@ -2,11 +2,8 @@
 
 import logging
 import shutil
-import signal
-import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
@@ -18,11 +15,11 @@ from spinbench.execution.executor import headline_values
 from spinbench.execution.plan import Stage, with_ancestors
 from spinbench.execution.session import Session
 from spinbench.hashing import digest
-from spinbench.launch.assignment import Assignment, stages_by_name
+from spinbench.launch.assignment import Assignment
 from spinbench.launch.bundles import Bundle, divide
 from spinbench.launch.machine import SlurmSettings
-from spinbench.launch.pool import Pool
 from spinbench.launch.queue import job_log, live_jobs, note_jobs, submitted_jobs
+from spinbench.launch.slurm_job import SlurmJob
 
 _MOST_TIMEOUTS = 100
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
@@ -38,29 +35,6 @@ def require_slurm() -> None:
                 f"--executor slurm: there is no {program} here. Run this on a login node, or use "
                 "--jobs N for this machine."
             )
-
-
-@dataclass(frozen=True)
-class _Work:
-    """What a job runs. The run folder is its only state, so to resume it starts again."""
-
-    assignment: Assignment
-    names: list[str]
-
-    def __call__(self) -> None:
-        # submitit ignores it, which would keep a pre-empted job's locks until Slurm kills it.
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        # In a worker, so that a stage which kills its process takes no other with it.
-        session = Session(self.assignment.request)
-        planned = stages_by_name(session)
-        goals = [planned(name) for name in self.names]
-        Pool(session, [self.assignment], _print_event).run(goals)
-
-    def checkpoint(self) -> Any:
-        """Having this makes submitit requeue the job when its time is nearly up."""
-        from submitit.helpers import DelayedSubmission
-
-        return DelayedSubmission(self)
 
 
 class Cluster:
@@ -127,7 +101,7 @@ class Cluster:
             },
         )
         try:
-            number = executor.submit(_Work(self._assignment, names)).job_id
+            number = executor.submit(SlurmJob(self._assignment, names)).job_id
         except submitit.core.utils.FailedJobError as error:
             raise InputError(
                 f"Slurm refused a job ({summarize(error)}). Correct the machine settings and "
@@ -166,8 +140,3 @@ class Cluster:
                 blocked = not ran and bool(jobs[number]["after"])
                 folder.fail(status, text, self._assignment.attempt, inherited=blocked)
                 self._report(stage, observer)
-
-
-def _print_event(event: StageEvent) -> None:
-    happened = f"epoch {event.epoch}/{event.epochs}" if event.type == "epoch" else event.type
-    print(event.title, happened, event.message, file=sys.stderr, flush=True)

@@ -142,6 +142,9 @@ class RunFolder:
     def splits(self) -> dict[str, Any]:
         return dict((read_record(self.path / "data.json") or {}).get("splits", {}))
 
+    def fingerprints(self) -> dict[str, str]:
+        return {name: split["fingerprint"] for name, split in self.splits().items()}
+
     def graph(self) -> dict[str, Any]:
         """By stage name: its `title`, its `epochs`, and the `earlier` stages that it may need."""
         return dict((read_record(self.path / "plan.json") or {}).get("stages", {}))

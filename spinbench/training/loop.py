@@ -15,6 +15,7 @@ from spinbench.bayes.noise import drawing_ahead
 from spinbench.data.batches import TrainingBatches
 from spinbench.errors import DivergenceError
 from spinbench.hashing import derive_seed
+from spinbench.metrics.likelihoods import likelihood_of
 from spinbench.store.tensors import read_tensors, write_tensors
 from spinbench.training.optimizer import ScheduledOptimizer
 from spinbench.training.step import Step
@@ -99,8 +100,8 @@ class Loop:
         """One pass. Returns its mean NLL, its mean penalty, and the loss of its first step."""
         torch.manual_seed(derive_seed(*self.stream, "noise", number))
         batches = self.batches.epoch(derive_seed(*self.stream, "batches", number))
-        sizes, kind = self.batches.sizes, self.batches.info.kind
-        step = Step(module, kind, objective.penalty, sizes[0] if self.compiled else None)
+        sizes, likelihood = self.batches.sizes, likelihood_of(self.batches.info)
+        step = Step(module, likelihood, objective.penalty, sizes[0] if self.compiled else None)
         rising = objective.penalty_warmup * len(sizes) * self.batches.settings.epochs
         device, first = self.batches.data.device, number * len(sizes)
         # One table, as many small tensors that outlive their steps would fragment the heap.

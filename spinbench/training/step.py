@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from spinbench.bayes.network import BayesianNetwork, sharing_stds
 from spinbench.errors import InputError, summarize
-from spinbench.training.task_network import mean_nll
+from spinbench.metrics.likelihoods import Likelihood
 
 Penalty = Callable[[], Tensor] | None
 
@@ -25,9 +25,13 @@ class Step:
     """
 
     def __init__(
-        self, module: nn.Module, kind: str, penalty: Penalty, compiled_rows: int | None = None
+        self,
+        module: nn.Module,
+        likelihood: Likelihood,
+        penalty: Penalty,
+        compiled_rows: int | None = None,
     ) -> None:
-        self._module, self._kind, self._penalty = module, kind, penalty
+        self._module, self._likelihood, self._penalty = module, likelihood, penalty
         self._compiled_rows = compiled_rows
         self._bayesian = [part for part in module.modules() if isinstance(part, BayesianNetwork)]
 
@@ -36,7 +40,7 @@ class Step:
 
         Copy the result before the next step, as a CUDA graph writes over it.
         """
-        arguments = (self._module, self._kind, self._penalty, inputs, targets, ramp)
+        arguments = (self._module, self._likelihood, self._penalty, inputs, targets, ramp)
         if len(inputs) != self._compiled_rows:
             with sharing_stds(self._bayesian):
                 loss, parts = _losses(*arguments)
@@ -63,13 +67,13 @@ def check_compiler(device: torch.device) -> None:
 
 def _losses(
     module: nn.Module,
-    kind: str,
+    likelihood: Likelihood,
     penalty: Penalty,
     inputs: Tensor,
     targets: Tensor,
     ramp: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    nll = mean_nll(kind, module(inputs), targets)
+    nll = likelihood.loss(module(inputs), targets)
     extra = penalty() if penalty else nll.new_zeros(())
     loss = nll + (extra if ramp is None else extra * ramp)
     return loss, torch.stack([nll.detach(), extra.detach()])

@@ -1,13 +1,11 @@
 """A model together with its task's preprocessing and likelihood."""
 
-import math
 from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from spinbench.contracts.task import VOID, DataInfo
+from spinbench.contracts.task import DataInfo
 from spinbench.data.pixels import as_float, resized
 
 
@@ -60,14 +58,3 @@ class TaskNetwork(nn.Module):
         if not fits:
             inputs = resized(inputs, shape[1:])
         return (inputs - self.input_mean) / self.input_std
-
-
-def mean_nll(kind: str, outputs: Tensor, targets: Tensor) -> Tensor:
-    """The negative log-likelihood per observation of a batch, under a TaskNetwork's outputs."""
-    if kind == "classification":
-        return F.cross_entropy(outputs, targets)
-    if kind == "segmentation":
-        total = F.cross_entropy(outputs, targets.long(), ignore_index=VOID, reduction="sum")
-        return total / (targets != VOID).sum().clamp(min=1)
-    mean, std = outputs.unbind(1)
-    return (0.5 * ((targets - mean) / std).square() + std.log()).mean() + math.log(2 * math.pi) / 2

@@ -10,8 +10,8 @@ from torch import nn
 
 from spinbench import VOID, bayesianize
 from spinbench.metrics.classification import classification_metrics
+from spinbench.metrics.likelihoods import Segmentation
 from spinbench.metrics.segmentation import PooledScores
-from spinbench.training.task_network import mean_nll
 
 
 def test_the_known_confusion():
@@ -65,7 +65,7 @@ def test_draws_are_not_kept_and_a_tiny_probability_is_not_lost(average):
 def test_a_batch_of_void_pixels_trains_to_finite_parameters():
     bnn = bayesianize(nn.Conv2d(3, 2, 1))
     void = torch.full((2, 4, 4), VOID, dtype=torch.uint8)
-    loss = mean_nll("segmentation", bnn(torch.rand(2, 3, 4, 4)), void)
+    loss = Segmentation().loss(bnn(torch.rand(2, 3, 4, 4)), void)
     loss.backward()
     torch.optim.Adam(bnn.parameters()).step()
     assert loss == 0

@@ -10,10 +10,10 @@ from torch import nn
 from spinbench import FitSettings, FitSetup, Split, bayesianize
 from spinbench.errors import DivergenceError
 from spinbench.execution.fitting import still_improving
+from spinbench.metrics.likelihoods import Regression
 from spinbench.settings import TrainingSettings
 from spinbench.training.loop import Loop, Objective
 from spinbench.training.optimizer import ScheduledOptimizer
-from spinbench.training.task_network import mean_nll
 from spinbench_plugins.methods.mean_field import MeanField
 from support.batches import training_batches
 from support.networks import set_posterior
@@ -124,7 +124,7 @@ def test_warm_up_rises_to_the_full_rate():
 def test_the_regression_loss_is_the_gaussian_nll():
     outputs, targets = torch.rand(5, 2) + 0.1, torch.randn(5)
     expected = -torch.distributions.Normal(*outputs.T).log_prob(targets).mean()
-    torch.testing.assert_close(mean_nll("regression", outputs, targets), expected)
+    torch.testing.assert_close(Regression().loss(outputs, targets), expected)
 
 
 def test_a_falling_loss_is_flagged_and_a_flat_one_is_not():
