@@ -63,6 +63,15 @@ class DataInfo:
     outputs: int
 
 
+@dataclass(frozen=True)
+class DataSize:
+    """The shape and size of a whole data set. `train_rows` includes the validation rows."""
+
+    info: DataInfo
+    train_rows: int
+    test_rows: int
+
+
 class Task(PluginWithRecipe):
     """A data set. The core holds out validation rows and standardises the inputs."""
 
@@ -81,6 +90,13 @@ class Task(PluginWithRecipe):
     @abstractmethod
     def load(self, split: Literal["train", "test"], source: DataSource) -> Split:
         """Read one split and no other. Raise `InputError` for missing or damaged files."""
+
+    def expected_size(self) -> DataSize | None:
+        """The size of the data, if it is known without reading or downloading anything.
+
+        It serves only to forecast the work of a run. The files at hand may be a smaller sample.
+        """
+        return None
 
     def for_seed(self, seed: int) -> Self:
         """The task that a seed runs on, for data that differ by seed."""
