@@ -1,12 +1,12 @@
 """Finding a suite file and turning its bytes into a table."""
 
-import codecs
 import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from spinbench.errors import InputError, suggest
+from spinbench.text import read_text
 
 _MOST_BYTES = 2**20
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -35,29 +35,16 @@ def find_suite(reference: str | Path) -> Path:
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(_MOST_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}).") from error
-    if len(raw) > _MOST_BYTES:
+    """The contents of a TOML file."""
+    if path.is_file() and path.stat().st_size > _MOST_BYTES:
         raise InputError(f"{path}: is over 1 MiB, too large for a suite. Use grids, or split it.")
-    text = _decode(raw, path).replace("\r\n", "\n").replace("\r", "\n")
+    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}.{_quote_line(text, error)}") from error
     except (RecursionError, ValueError) as error:
         raise InputError(f"{path}: has a value too deep or too long. Simplify it.") from error
-
-
-def _decode(raw: bytes, path: Path) -> str:
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return raw.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from error
 
 
 def _quote_line(text: str, error: tomllib.TOMLDecodeError) -> str:

@@ -91,9 +91,9 @@ def test_a_missing_suite(cli):
     assert "no such suite file" in cli.refusal("run", "elsewhere/quick.toml")
 
 
-def test_a_suite_in_another_encoding(cli):
-    Path("suite.toml").write_bytes('seeds = [0]\nname = "größe"'.encode("cp1252"))
-    assert "line 2 is not UTF-8" in cli.refusal("run", "suite.toml")
+def test_a_suite_in_no_known_encoding(cli):
+    Path("suite.toml").write_bytes('seeds = [0]\nname = "größe"'.encode("utf-32"))
+    assert "Save it as UTF-8" in cli.refusal("run", "suite.toml")
 
 
 def test_results_of_a_folder_without_a_run(cli):

@@ -145,8 +145,9 @@ def test_benchmarks_that_differ_only_in_settings_stay_apart():
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: text.encode("cp1252"),
     ],
-    ids=["bom", "crlf", "cr", "utf-16"],
+    ids=["bom", "crlf", "cr", "utf-16", "cp1252"],
 )
 def test_a_suite_reads_the_same_however_it_was_saved(save):
     path = Path(write_suite(name='"größe"'))

@@ -1,6 +1,5 @@
 """CSV files as people and spreadsheets save them."""
 
-import codecs
 import csv
 import io
 import re
@@ -9,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from spinbench import InputError
+from spinbench import InputError, read_text
 
 _DELIMITERS = ",;\t|"
 _SNIFFED_LINES = 200
@@ -25,7 +24,7 @@ class TextTable:
 
 
 def read_delimited(path: Path) -> TextTable:
-    text = _decode(path.read_bytes(), path)
+    text = read_text(path).rstrip("\x1a")
     if declared := re.match(r'"?sep=(.)"?[ \t]*(?:\r\n|\r|\n)', text):
         delimiter, text = declared[1], "\n" + text[declared.end() :]
     else:
@@ -88,14 +87,3 @@ def _regularity(text: str, delimiter: str) -> tuple[int, int]:
     except csv.Error:
         return 0, 0
     return max(((count, width) for width, count in widths.items()), default=(0, 0))
-
-
-def _decode(raw: bytes, path: Path) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", errors="replace")
-    if b"\0" in raw[:4096]:
-        raise InputError(f"{path}: is not text. Save it as CSV (UTF-8) or as .parquet.")
-    try:
-        return raw.decode("utf-8-sig").rstrip("\x1a")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")

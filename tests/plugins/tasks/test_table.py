@@ -80,13 +80,13 @@ def test_a_table_reads_as_pandas_reads_the_clean_file(form):
         (CSV.replace("town", "size"), "two columns are called 'size'"),
         ("a,price\n" + "".join(f"{n}.5kg,{n}.5\n" for n in range(30)), "line 2: '0.5kg'"),
         ("", "needs a header"),
-        ("PK\x03\x04\x00", "Save it as CSV"),
+        ("PK\x03\x04\x00", "is not text"),
     ],
     ids=lambda text: text[-12:].encode("ascii", "ignore").hex(),
 )
 def test_what_is_ambiguous_is_refused(cli, text, message):
     Path("t.csv").write_text(text, encoding="utf-8")
-    assert f"t.csv: {message}" in cli.refusal("run", table_suite()).replace("is not text. ", "")
+    assert f"t.csv: {message}" in cli.refusal("run", table_suite())
 
 
 @pytest.mark.parametrize(
