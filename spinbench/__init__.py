@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from spinbench.contracts.slopes import with_slopes as with_slopes
     from spinbench.contracts.task import VOID as VOID
     from spinbench.contracts.task import DataInfo as DataInfo
+    from spinbench.contracts.task import DataSize as DataSize
     from spinbench.contracts.task import DataSource as DataSource
     from spinbench.contracts.task import Split as Split
     from spinbench.contracts.task import Task as Task
@@ -48,7 +49,7 @@ _EXPORTS = {
     "contracts.model": ("Model",),
     "contracts.prior": ("Posterior", "Prior", "State", "Weights"),
     "contracts.pruner": ("Pruner", "PruneStep"),
-    "contracts.task": ("VOID", "DataInfo", "DataSource", "Split", "Task"),
+    "contracts.task": ("VOID", "DataInfo", "DataSize", "DataSource", "Split", "Task"),
     "errors": ("InputError",),
     "settings": ("FitSettings",),
     "text": ("read_text",),

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Distribution
 
 from spinbench.authoring.findings import NotApplicableError, WrongError, require
 from spinbench.errors import summarize
+from spinbench.torch_private import unvalidated_distributions
 
 Computation = Callable[[nn.Module, Tensor], Sequence[Tensor]]
 
@@ -25,10 +25,9 @@ def keeps_dtype(module: nn.Module, inputs: Tensor, compute: Computation) -> None
 def keeps_device(module: nn.Module, inputs: Tensor, compute: Computation) -> None:
     """Without a GPU, the meta device stands in. It has no values, so some code cannot run there."""
     device = "cuda" if torch.cuda.is_available() else "meta"
-    validating = Distribution._validate_args
-    Distribution.set_default_validate_args(False)
     try:
-        results = compute(module.to(device), inputs.to(device))
+        with unvalidated_distributions():
+            results = compute(module.to(device), inputs.to(device))
     except (NotImplementedError, RuntimeError, TypeError) as error:
         if device == "meta" and not ("device" in str(error) and "cpu" in str(error).lower()):
             raise NotApplicableError("it reads values, and there is no GPU to try it on") from error
@@ -36,6 +35,4 @@ def keeps_device(module: nn.Module, inputs: Tensor, compute: Computation) -> Non
             f"it mixes in a CPU tensor ({summarize(error)}). Keep tensors in its state, or make "
             "them with `like` or `new_*`"
         ) from error
-    finally:
-        Distribution.set_default_validate_args(validating)
     require(all(r.device.type == device for r in results), "a result was moved to the CPU")

@@ -8,9 +8,9 @@ from typing import ClassVar, Literal, TypeAlias
 import torch
 from torch import Tensor
 
-from spinbench.bayes.noise import standard_normal
 from spinbench.contracts.plugin import Plugin
-from spinbench.contracts.slopes import runs_eagerly, with_slopes
+from spinbench.contracts.slopes import with_slopes
+from spinbench.torch_private import runs_eagerly
 
 State: TypeAlias = Mapping[str, Tensor]
 """The tensors that a prior's `setup` returned, on the network's device."""
@@ -41,8 +41,8 @@ class Posterior:
         return scaled.add_(self.mean) if runs_eagerly() else scaled + self.mean
 
     def noise(self, *shape: int) -> Tensor:
-        """Standard normal numbers. In training on a CPU this is quicker than `torch.randn`."""
-        return standard_normal(self.mean, *shape)
+        """Standard normal numbers."""
+        return torch.randn(shape, dtype=self.mean.dtype, device=self.mean.device)
 
     def entropy(self) -> Tensor:
         return self.std.log() + 0.5 * math.log(2 * math.pi * math.e)

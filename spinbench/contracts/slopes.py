@@ -5,19 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+
+from spinbench.torch_private import graph_is_retained, runs_eagerly
 
 Shortcut = Callable[..., tuple[Tensor, Sequence[Tensor]]]
-
-
-def runs_eagerly() -> bool:
-    """False while a compiler, or a transform such as `torch.func.vmap`, follows the operations."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-    )
 
 
 def with_slopes(plain: Callable[..., Tensor], shortcut: Shortcut, *inputs: Tensor) -> Tensor:
@@ -47,5 +38,5 @@ class _WithSlopes(torch.autograd.Function):
         if torch.is_grad_enabled():
             return None, None, *torch.func.vjp(ctx.plain, *inputs)[1](grad)
         # On a CPU, writing to a new tensor costs several times the arithmetic.
-        needed_again = torch._C._autograd._get_current_graph_task_keep_graph()
+        needed_again = graph_is_retained()
         return None, None, *(slope * grad if needed_again else slope.mul_(grad) for slope in slopes)

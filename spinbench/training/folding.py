@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from spinbench.torch_private import convolution_of, has_forward_hooks, own_tensors, times_written
+
 _FOLDABLE = {(nn.Conv2d, nn.BatchNorm2d): 4, (nn.Linear, nn.BatchNorm1d): 2}
 
 
@@ -31,7 +33,7 @@ def _foldable(module: nn.Module) -> list[tuple[nn.Module, nn.Module]]:
     uses = Counter(layer for _, layer in module.named_modules(remove_duplicate=False))
 
     def is_plain(layer: nn.Module) -> bool:
-        watched = layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer)
+        watched = has_forward_hooks(layer) or "forward" in vars(layer)
         return uses[layer] == 1 and not watched
 
     return [
@@ -45,12 +47,15 @@ def _foldable(module: nn.Module) -> list[tuple[nn.Module, nn.Module]]:
 
 
 class _Folded:
-    """Both layers as one. It folds again whenever a draw lends them other tensors."""
+    """A layer and the BatchNorm after it, computed as one layer.
+
+    It folds again whenever a draw lends them other tensors.
+    """
 
     def __init__(self, layer: Any, norm: Any) -> None:
         self._layer, self._norm = layer, norm
         self._dimensions = _FOLDABLE[type(layer), type(norm)]
-        self._apply = getattr(layer, "_conv_forward", F.linear)
+        self._apply = convolution_of(layer) if isinstance(layer, nn.Conv2d) else F.linear
         self._sources: list[Tensor | None] = []
         self._versions: list[tuple[int, int] | None] = []
         self._folded: tuple[Tensor, ...] = ()
@@ -61,8 +66,8 @@ class _Folded:
         special = torch.is_autocast_enabled(x.device.type) or torch.is_inference_mode_enabled()
         if special or norm.training or x.dim() != self._dimensions:
             return type(norm).forward(norm, type(layer).forward(layer, x))
-        sources = [*layer._parameters.values(), *norm._parameters.values(), *norm._buffers.values()]
-        versions = [None if source is None else (id(source), source._version) for source in sources]
+        sources = [*own_tensors(layer), *own_tensors(norm)]
+        versions = [None if each is None else (id(each), times_written(each)) for each in sources]
         if versions != self._versions:
             scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
             offset = -norm.running_mean if layer.bias is None else layer.bias - norm.running_mean

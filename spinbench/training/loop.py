@@ -11,7 +11,6 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from spinbench.bayes.noise import drawing_ahead
 from spinbench.data.batches import TrainingBatches
 from spinbench.errors import DivergenceError
 from spinbench.hashing import derive_seed
@@ -107,14 +106,13 @@ class Loop:
         # One table, as many small tensors that outlive their steps would fragment the heap.
         losses = torch.empty(len(sizes), 2, device=device)
         module.train()
-        with drawing_ahead():
-            for position, (inputs, targets) in enumerate(batches, first):
-                # A tensor, as a compiled step would be compiled again for each new number.
-                ramp = torch.full((), min(1, position / rising), device=device) if rising else None
-                losses[position - first] = step(inputs, targets, ramp)
-                optimizer.step(position)
-                if objective.after_step:
-                    objective.after_step()
+        for position, (inputs, targets) in enumerate(batches, first):
+            # A tensor, as a compiled step would be compiled again for each new number.
+            ramp = torch.full((), min(1, position / rising), device=device) if rising else None
+            losses[position - first] = step(inputs, targets, ramp)
+            optimizer.step(position)
+            if objective.after_step:
+                objective.after_step()
         # The epoch's only read from the device.
         table = losses.cpu().double()
         rows = torch.tensor(sizes).double()

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from spinbench.bayes.network import BayesianNetwork, sharing_stds
 from spinbench.errors import InputError, summarize
 from spinbench.metrics.likelihoods import Likelihood
+from spinbench.torch_private import allowing_recompiles
 
 Penalty = Callable[[], Tensor] | None
 
@@ -47,9 +48,7 @@ class Step:
             loss.backward()
             return parts
         torch.compiler.cudagraph_mark_step_begin()
-        with torch._dynamo.config.patch(
-            recompile_limit=_VARIANTS, accumulated_recompile_limit=_VARIANTS
-        ):
+        with allowing_recompiles(_VARIANTS):
             loss, parts = _compiled(inputs.device.type)(*arguments)
         loss.backward()
         return parts

@@ -10,8 +10,8 @@ from scipy import stats
 from torch import nn
 
 import spinbench
-from spinbench.bayes import slopes
-from spinbench.bayes.noise import drawing_ahead, standard_normal
+from spinbench.contracts import slopes
+from spinbench.metrics.likelihoods import Classification
 from spinbench.training.step import Step
 from spinbench_plugins.priors.student_t import StudentT
 from support.networks import constant_layer, set_posterior
@@ -57,7 +57,7 @@ def test_a_step_has_the_loss_and_gradients_of_plain_autograd(prior, seed, spread
     plain = copy.deepcopy(fast)
 
     torch.manual_seed(seed)
-    losses = Step(fast, "classification", lambda: fast.kl(reduction) / 9)(x, y)
+    losses = Step(fast, Classification(), lambda: fast.kl(reduction) / 9)(x, y)
     torch.manual_seed(seed)
     nll = nn.functional.cross_entropy(plain(x), y)
     penalty = by_autograd(lambda: plain.kl(reduction) / 9)
@@ -112,27 +112,3 @@ def test_a_subclass_of_student_t_keeps_its_own_density():
 
     bnn = spinbench.bayesianize(constant_layer(10, 0), Shifted())
     assert (torch.autograd.grad(bnn.kl(), bnn.mean)[0] < -0.3).all()
-
-
-def test_bulk_noise_is_standard_normal_seeded_and_never_reused():
-    def draws(seed):
-        torch.manual_seed(seed)
-        with drawing_ahead():
-            return torch.stack([standard_normal(torch.empty(0), 500_001) for _ in range(6)])
-
-    noise = draws(0)
-    assert stats.kstest(noise.flatten(), "norm").pvalue > 0.01
-    assert (noise.abs() > 4).sum().item() == pytest.approx(190, abs=45)
-    shifted = torch.cat([noise[:, 1:], noise[:, :-1]])
-    assert (shifted.corrcoef() - torch.eye(12)).abs().max() < 0.006
-    assert torch.equal(noise, draws(0))
-    assert not torch.equal(noise, draws(1))
-
-
-def test_writing_to_bulk_noise_spoils_no_earlier_graph():
-    std = torch.ones(20_000, requires_grad=True)
-    with drawing_ahead():
-        first = standard_normal(std, 20_000)
-        total = (std * first).sum()
-        standard_normal(std, 20_000).zero_()
-    assert torch.equal(torch.autograd.grad(total, std)[0], first)

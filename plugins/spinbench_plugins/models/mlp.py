@@ -1,7 +1,7 @@
 import math
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import PositiveInt
+from pydantic import Field
 from torch import nn
 
 from spinbench import DataInfo, InputError, Model
@@ -12,7 +12,10 @@ class Mlp(Model):
 
     version = "1"
 
-    hidden: list[PositiveInt] = [200, 100]
+    hidden: Annotated[list[Annotated[int, Field(gt=0, le=65_536)]], Field(max_length=100)] = [
+        200,
+        100,
+    ]
     activation: Literal["relu", "tanh"] = "relu"
     batch_norm: bool = True
 

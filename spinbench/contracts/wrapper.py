@@ -1,0 +1,9 @@
+"""The base of modules that the core puts around a user's model."""
+
+from torch import nn
+
+
+class ModelWrapper(nn.Module):
+    """A module around `model`. Users name layers as `model` itself does, without a prefix."""
+
+    model: nn.Module

@@ -1,0 +1,95 @@
+"""Every use of a name that torch keeps private. Check this file when torch is upgraded."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.distributions import Distribution
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.utils import prune
+from torch.utils import _pytree
+
+BatchNorm = _BatchNorm
+"""The base of every BatchNorm layer."""
+
+tree_leaves, tree_map = _pytree.tree_leaves, _pytree.tree_map
+
+
+def runs_eagerly() -> bool:
+    """False while a compiler, or a transform such as `torch.func.vmap`, follows the operations."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
+
+
+def graph_is_retained() -> bool:
+    """Within a backward pass: whether its saved tensors may be needed again."""
+    return torch._C._autograd._get_current_graph_task_keep_graph()
+
+
+def put_in_place_of_parameter(layer: nn.Module, name: str, tensor: Any) -> None:
+    """What `torch.func.functional_call` does, without looking up every name on every call."""
+    layer._parameters[name] = tensor
+
+
+def refresh_recurrent_weights(layer: nn.RNNBase) -> None:
+    """A recurrent layer computes with a list of its weights, which it keeps beside them."""
+    layer._flat_weights = [getattr(layer, name) for name in layer._flat_weights_names]
+    layer._flat_weight_refs = [None] * len(layer._flat_weights)
+
+
+def own_tensors(layer: nn.Module) -> list[Tensor | None]:
+    """The layer's parameters and buffers, or whatever stands in their place."""
+    return [*layer._parameters.values(), *layer._buffers.values()]
+
+
+def times_written(tensor: Tensor) -> int:
+    return tensor._version
+
+
+def has_forward_hooks(layer: nn.Module) -> bool:
+    return bool(layer._forward_hooks or layer._forward_pre_hooks)
+
+
+def forward_pre_hooks(layer: nn.Module) -> list[Any]:
+    return list(layer._forward_pre_hooks.values())
+
+
+def pruned_names(layer: nn.Module) -> list[str]:
+    """The layer's tensors that `torch.nn.utils.prune` masks."""
+    hooks = forward_pre_hooks(layer)
+    return [hook._tensor_name for hook in hooks if isinstance(hook, prune.BasePruningMethod)]
+
+
+def convolution_of(layer: nn.Conv2d) -> Callable[..., Tensor]:
+    """The layer's convolution, as a function of an input, a weight and a bias."""
+    return layer._conv_forward
+
+
+def multiply_each(tensors: list[Tensor], factors: list[Tensor]) -> None:
+    """In place, and on a GPU in one call."""
+    torch._foreach_mul_(tensors, factors)
+
+
+def allowing_recompiles(limit: int) -> AbstractContextManager[object]:
+    patch: AbstractContextManager[object] = torch._dynamo.config.patch(
+        recompile_limit=limit, accumulated_recompile_limit=limit
+    )
+    return patch
+
+
+@contextmanager
+def unvalidated_distributions() -> Iterator[None]:
+    """Distributions read their arguments' values to validate them, unless told not to."""
+    before = Distribution._validate_args
+    Distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        Distribution.set_default_validate_args(before)
