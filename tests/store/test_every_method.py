@@ -1,0 +1,104 @@
+"""A folder that release 0.1.0 wrote, with every built-in method and prior. Never write it again.
+
+Beside the run folder, the archive holds its suite and made-up table, `results.json` as that release
+printed it, and `answers.json`: for each row, the mean and sd of 4,000 draws' outputs on two inputs,
+and the mean and sd of 1,000 estimates of its KL.
+"""
+
+import json
+import math
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+import torch
+
+import spinbench
+from spinbench.execution.plan import with_ancestors
+from spinbench.execution.request import Request
+from spinbench.execution.session import Session
+from spinbench.options import Place
+from spinbench.registry.registry import Registry
+from support.suites import stages
+
+ARCHIVE = Path(__file__).with_name("format-1-every-method.tar.xz")
+DRAWS, KL_ESTIMATES = 300, 50
+
+
+def archived(name):
+    with tarfile.open(ARCHIVE) as archive:
+        return json.load(archive.extractfile(name))
+
+
+RESULTS, ANSWERS, LISTED = map(archived, ("results.json", "answers.json", "out/run.json"))
+EACH_ROW = pytest.mark.parametrize(
+    ("listed", "answer"),
+    list(zip(LISTED["rows"], ANSWERS, strict=True)),
+    ids=[f"{a['label']}-{len(a['mean'][0])}-outputs" for a in ANSWERS],
+)
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(ARCHIVE) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def released_columns(rows):
+    return [{column: row[column] for column in RESULTS[0]} for row in rows]
+
+
+def test_it_opens_and_resumes_without_training(cli, unpacked):
+    shutil.copytree(unpacked, ".", dirs_exist_ok=True)
+    assert (len({r["method"] for r in RESULTS}), len({r["prior"] for r in RESULTS})) == (11, 8)
+    assert released_columns(cli.rows()) == RESULTS
+    before = stages()
+    assert released_columns(cli.run("suite.toml")) == RESULTS
+    assert stages() == before
+
+
+def test_its_fits_are_scored_again_as_they_were(cli, unpacked):
+    shutil.copytree(unpacked, ".", dirs_exist_ok=True)
+    for folder in Path("out/stages").glob("evaluate-*"):
+        shutil.rmtree(folder)
+    fits, rows = stages(kind="fit"), cli.run("suite.toml")
+    assert stages(kind="fit") == fits
+    for row, released, answer in zip(rows, RESULTS, ANSWERS, strict=True):
+        assert row["status"] == "ok"
+        # Sampled draws may come from other random numbers. The next test covers those.
+        if answer["draws"] < 4000:
+            for name in ("nll", "validation_nll", "brier", "aurc", "crps", "coverage95"):
+                assert row[name] == pytest.approx(released[name], rel=1e-4), (row["label"], name)
+            assert row["temperature"] == pytest.approx(released["temperature"], rel=1e-2)
+
+
+@EACH_ROW
+@torch.no_grad()
+def test_a_row_predicts_as_it_did(unpacked, listed, answer):
+    module = spinbench.load(unpacked / "out", benchmark=listed["benchmark"], label=listed["label"])
+    stored = listed["settings"]["method"]
+    method = Registry().choose("method", stored["name"], stored["options"], Place("")).plugin
+    inputs, mean, std = (torch.tensor(answer[key]) for key in ("inputs", "mean", "std"))
+    outputs = torch.stack([draw(inputs) for draw in method.draws(module, DRAWS)])
+
+    sampled = answer["draws"] == 4000
+    assert len(outputs) == (DRAWS if sampled else answer["draws"])
+    error = 4.5 * std / math.sqrt(DRAWS) if sampled else 0
+    assert ((outputs.mean(0) - mean).abs() <= error + 1e-5).all()
+    spread = outputs.std(0, correction=0).norm().item()
+    assert spread == pytest.approx(std.norm().item(), rel=0.25 if sampled else 1e-3, abs=1e-5)
+
+    if "kl" in answer:
+        kl = sum(module.kl().item() for _ in range(KL_ESTIMATES)) / KL_ESTIMATES
+        error = 4.5 * answer["kl_std"] / math.sqrt(KL_ESTIMATES)
+        assert kl == pytest.approx(answer["kl"], rel=1e-5, abs=error)
+
+
+def test_every_stage_of_quick_has_the_key_that_the_release_gave_it():
+    session = Session(Request("quick", "out"))
+    session.prepare()
+    names = sorted(stage.name for stage in with_ancestors(session.evaluations))
+    assert names == Path(__file__).with_name("quick-stages.txt").read_text().split()
