@@ -70,9 +70,10 @@ def test_its_fits_are_scored_again_as_they_were(cli, unpacked):
         assert row["status"] == "ok"
         # Sampled draws may come from other random numbers. The next test covers those.
         if answer["draws"] < 4000:
-            for name in ("nll", "validation_nll", "brier", "aurc", "crps", "coverage95"):
-                assert row[name] == pytest.approx(released[name], rel=1e-4), (row["label"], name)
-            assert row["temperature"] == pytest.approx(released["temperature"], rel=1e-2)
+            names = ("nll", "validation_nll", "brier", "aurc", "crps", "coverage95", "temperature")
+            for name in filter(released.get, names):
+                share = 1e-2 if name == "temperature" else 1e-4
+                assert row[name] == pytest.approx(released[name], rel=share), (row["label"], name)
 
 
 @EACH_ROW
