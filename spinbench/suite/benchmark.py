@@ -42,6 +42,10 @@ class Benchmark:
     ) -> None:
         self._suite, self._written, self._flags, self._registry = suite, written, flags, registry
         self._place = written[-1].place
+        # Where the file names no task, as the blank suite does, the --set flags are the suite.
+        self._defining_flags: list[Layer] = []
+        if not any("task" in layer.values for layer in written):
+            self._defining_flags = [flag for flag in flags if flag.place.source == "--set"]
         chosen = [DEFAULT_LAYER, *written, *flags]
         self._protocol: str = last_value(chosen, "protocol")[0]
         self._task: Choice[Task] = registry.choose("task", *self._plugin(chosen, "task"))
@@ -104,15 +108,10 @@ class Benchmark:
 
     def _template(self, method: Entry, prior: Entry | None) -> Experiment:
         entries = [method, prior] if prior else [method]
-        layers = [
-            *self._recipes,
-            *self._dense_as_fit(method),
-            self._recipe(method.choice),
-            *self._written,
-            *(entry.layer for entry in entries),
-            *self._flags,
-        ]
-        settings = _settings(layers)
+        layers = self._entry_layers(entries, self._flags)
+        settings = as_written = _settings(layers)
+        if len(self._defining_flags) < len(self._flags):
+            as_written = _settings(self._entry_layers(entries, self._defining_flags))
         networks = set(method.choice.plugin.needs(settings.fit))
         if prior and prior.choice.plugin.needs:
             networks.add(prior.choice.plugin.needs)
@@ -139,6 +138,7 @@ class Benchmark:
             networks=frozenset(networks),
             sparsity=sparsity,
             settings=settings,
+            as_written=as_written,
             checkpoint=self._checkpoint,
             declared=self._declared,
             followed_pruner=self._followed(pruner),
@@ -147,12 +147,15 @@ class Benchmark:
             ),
         )
 
-    def _dense_as_fit(self, method: Entry) -> list[Layer]:
-        if not method.choice.plugin.trains_like_dense:
-            return []
-        dense = dict(_settings(self._layers).dense)
-        del dense["checkpoint"]
-        return [Layer({"fit": dense}, method.place)]
+    def _entry_layers(self, entries: Sequence[Entry], flags: Sequence[Layer]) -> list[Layer]:
+        """All that sets an entry's values, weakest first. `entries` starts with the method's."""
+        method, layers = entries[0], [*self._recipes]
+        if method.choice.plugin.trains_like_dense:
+            dense = dict(_settings([*self._recipes, *self._written, *flags]).dense)
+            del dense["checkpoint"]
+            layers.append(Layer({"fit": dense}, method.place))
+        own = [entry.layer for entry in entries]
+        return [*layers, self._recipe(method.choice), *self._written, *own, *flags]
 
     def _followed(self, pruner: Choice[Pruner]) -> Choice[Pruner] | None:
         if pruner.plugin.follows_pruner is None:

@@ -52,6 +52,8 @@ class Experiment:
     """The `tune` tables of the method and of the prior."""
     tuned: str = ""
     """For a candidate, its values of the tuned keys."""
+    as_written: Settings | None = None
+    """The settings without the command line's changes, which tell a shortened trial."""
 
     def for_seed(self, seed: int) -> "Experiment":
         task = Choice(self.task.name, self.task.plugin.for_seed(seed))

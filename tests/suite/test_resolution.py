@@ -173,3 +173,13 @@ def test_the_comparison_suites_run_at_reduced_size(cli, real_data, name):
         smaller += ["--set", 'model={ name = "mlp", hidden = [4] }']
     rows = cli.run(name, "--data", real_data, *smaller)
     assert len({row["label"] for row in rows}) == len(rows) >= 10
+
+
+def test_an_experiment_remembers_its_settings_without_the_flags():
+    write_suite(priors=None, baselines='["ensemble"]', dense="{ epochs = 7 }")
+    trial = only_experiment(epochs=1)
+    assert (trial.settings.fit.epochs, trial.as_written.fit.epochs) == (1, 7)
+    assert only_experiment(assignments={"dense.epochs": 2}).as_written.fit.epochs == 7
+    write_suite(task=None)
+    filled_in = only_experiment(epochs=1, assignments={"task": "digits", "fit.epochs": 5})
+    assert (filled_in.as_written.dense.epochs, filled_in.as_written.fit.epochs) == (2, 5)
