@@ -176,7 +176,7 @@ def test_the_comparison_suites_run_at_reduced_size(cli, real_data, name):
 
 
 def test_an_experiment_remembers_its_settings_without_the_flags():
-    write_suite(priors=None, baselines='["ensemble"]', dense="{ epochs = 7 }")
+    write_suite(priors=None, baselines='["mc-dropout"]', dense="{ epochs = 7 }", fit=None)
     trial = only_experiment(epochs=1)
     assert (trial.settings.fit.epochs, trial.as_written.fit.epochs) == (1, 7)
     assert only_experiment(assignments={"dense.epochs": 2}).as_written.fit.epochs == 7
