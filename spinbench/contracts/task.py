@@ -1,4 +1,4 @@
-"""The contract of a task."""
+"""The contract of a task: the plugin that provides a data set."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -7,22 +7,28 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from numpy.typing import NDArray
+from torch.utils.data import Dataset
 
-from spinbench.contracts.lazy import LazyArray
+from spinbench.contracts.lazy import LazyArray, inputs_and_targets
 from spinbench.contracts.plugin import PluginWithRecipe
 from spinbench.errors import InputError
 
 VOID = 255
-"""The label of a pixel that neither trains nor counts."""
+"""The label of a pixel that is left out of training and of scoring."""
 
 
 @dataclass(frozen=True)
 class Split:
-    """Decoded data.
+    """One part of a data set, such as its training rows: inputs, and a target for each.
 
-    `inputs` are uint8 images `(rows, channels, height, width)` or float features
-    `(rows, features)`, NaN where blank. `targets` are class numbers from 0, uint8 masks
-    `(rows, height, width)` of them, or floats when `classes` is None.
+    `inputs` have one of three forms:
+
+    - Images: uint8 `(rows, channels, height, width)`. They are standardised by channel.
+    - Features: numbers `(rows, features)`, NaN where blank. They are standardised by feature.
+    - Anything else, which reaches the model as it is. See `as_is`.
+
+    `targets` are class numbers from 0, masks `(rows, height, width)` of class numbers, or floats
+    when `classes` is None.
     """
 
     inputs: NDArray[Any] | LazyArray
@@ -32,20 +38,38 @@ class Split:
     """True for a sample of the published split."""
     feature_names: tuple[str, ...] = ()
     class_names: tuple[str, ...] = ()
+    as_is: bool = False
+    """True hands the inputs to the model unscaled: floats as float32, and integers as int64.
+
+    Token ids need it. It is implied for floats with more than two axes.
+    """
+    notes: tuple[str, ...] = ()
+    """How the task understood its files, in sentences. A run shows the training split's once."""
+
+    @classmethod
+    def from_dataset(cls, dataset: Dataset[Any], classes: int | None) -> Self:
+        """A split of a torch `Dataset` of `(input, target)` pairs. Regression has `classes=None`.
+
+        Inputs reach the model as they are, unless they are uint8 images.
+        """
+        inputs, targets = inputs_and_targets(dataset)
+        are_images = len(inputs.shape) == 4 and inputs.dtype == "uint8"
+        return cls(inputs, targets, classes, as_is=not are_images)
 
 
 @dataclass(frozen=True)
 class DataSource:
-    """Where a task may look for its files."""
+    """The places where a task may look for its files."""
 
     folder: Path | None
-    """The task's own folder under `--data`. None when it has none: download, or raise."""
+    """The task's own folder under `--data`. If it is None, download the data or raise."""
     cache: Path
     """A folder for downloads, which may not exist yet."""
     bases: tuple[Path, ...] = (Path(),)
+    """The folders that `find` tries, in order."""
 
     def find(self, path: str) -> Path:
-        """A path from a task's options: beside the suite, under `--data`, or where the user is."""
+        """Look for a path beside the suite, then under `--data`, then in the working folder."""
         candidates = dict.fromkeys(base / Path(path).expanduser() for base in self.bases)
         for candidate in candidates:
             if candidate.exists():
@@ -60,7 +84,16 @@ class DataInfo:
 
     kind: Literal["classification", "regression", "segmentation"]
     input_shape: tuple[int, ...]
+    """The shape of one row's input."""
     outputs: int
+    """The number of classes, or 1 for regression."""
+    as_is: Literal["float32", "int64"] | None = None
+    """The dtype of inputs that reach the model as they are. None for images and features."""
+
+    @property
+    def is_image(self) -> bool:
+        """Whether the inputs are pixels, which may be resized, augmented and perturbed."""
+        return len(self.input_shape) == 3 and self.as_is is None
 
 
 @dataclass(frozen=True)
@@ -73,7 +106,7 @@ class DataSize:
 
 
 class Task(PluginWithRecipe):
-    """A data set. The core holds out validation rows and standardises the inputs."""
+    """A data set. Implement `load`; the core holds out validation rows and scales the inputs."""
 
     folders: ClassVar[tuple[str, ...]] = ()
     """The publisher's names for the data folder or archive, tried after the task's own name."""
@@ -86,6 +119,12 @@ class Task(PluginWithRecipe):
 
     overlapping_splits: ClassVar[bool] = False
     """True if seeds split the same rows differently, which makes their results dependent."""
+
+    row_order_varies: ClassVar[bool] = False
+    """True if copies of the data hold the same rows in different orders.
+
+    The core then orders the rows by their content, so that every copy gives the same results.
+    """
 
     @abstractmethod
     def load(self, split: Literal["train", "test"], source: DataSource) -> Split:
@@ -103,13 +142,13 @@ class Task(PluginWithRecipe):
         return self
 
     def load_validation(self, source: DataSource) -> Split | None:
-        """Validation rows of its own. Without them, a tenth of the training rows is held out."""
+        """The task's own validation rows. If None, a tenth of the training rows is held out."""
         return None
 
     def known_noise_std(self) -> float | None:
-        """The observation noise of a regression, where it is known and so is not learned."""
+        """The sd of a regression's observation noise, if it is known. It is then not learned."""
         return None
 
     def generating_weights(self) -> NDArray[Any] | None:
-        """The flat weights that made the data. They stand in for dense training."""
+        """The flat weights of the network that made the data. They replace dense training."""
         return None

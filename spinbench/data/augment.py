@@ -18,7 +18,10 @@ _ERASED_ASPECT = 0.3
 
 
 class Augmenter:
-    """One epoch's random choices. All are made at once, so that no step waits for the host."""
+    """The augmentation of one epoch's batches, whose sizes are `sizes`.
+
+    Every random choice is made at the start, so that no training step waits for the host.
+    """
 
     def __init__(
         self,

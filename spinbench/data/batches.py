@@ -17,6 +17,8 @@ Batch = tuple[Tensor, Tensor]
 
 
 class DeviceSplit:
+    """A split that serves batches on a device."""
+
     def __init__(self, split: Split, device: torch.device) -> None:
         self.split, self.device = split, device
         self._resident = self._moved(self._read(slice(None))) if fits_in_memory(split) else None
@@ -38,7 +40,7 @@ class DeviceSplit:
         return ((inputs.index_select(0, rows), targets.index_select(0, rows)) for rows in batches)
 
     def _streamed(self, batches: Sequence[Tensor]) -> Iterator[Batch]:
-        """Each batch is decoded while the one before it is in use."""
+        """Batches from the files. Each is decoded while the one before it is in use."""
         with ThreadPoolExecutor(1) as pool:
             pending = pool.submit(self._read, batches[0].numpy())
             for rows in batches[1:]:
@@ -56,6 +58,8 @@ class DeviceSplit:
 
 @dataclass(frozen=True)
 class TrainingBatches:
+    """The shuffled and augmented batches of a training split."""
+
     data: DeviceSplit
     info: DataInfo
     settings: TrainingSettings
@@ -63,15 +67,21 @@ class TrainingBatches:
 
     @property
     def sizes(self) -> list[int]:
-        """Every row is used. A lone last observation joins the batch before, for BatchNorm."""
+        """The size of each batch of an epoch.
+
+        Every row is used. BatchNorm cannot take a single row, so that joins the batch before.
+        """
         size = self.settings.batch_size
         full, rest = divmod(len(self.data), size)
+        sizes = [size] * full
         if full and rest == 1 and self.info.kind != "segmentation":
-            return ([size] * (full - 1) + [size + 1]) * self.settings.passes
-        return ([size] * full + [rest] * bool(rest)) * self.settings.passes
+            sizes[-1] += 1
+        elif rest:
+            sizes.append(rest)
+        return sizes * self.settings.passes
 
     def epoch(self, seed: int) -> Iterator[Batch]:
-        """It depends on `seed` alone, not on the device or on what else draws numbers."""
+        """One epoch's batches. They depend on `seed` alone, not on the device or other draws."""
         random, sizes = np.random.default_rng(seed), self.sizes
         passes = [random.permutation(len(self.data)) for _ in range(self.settings.passes)]
         order = torch.from_numpy(np.concatenate(passes))

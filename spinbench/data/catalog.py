@@ -1,6 +1,7 @@
 """The splits that a suite reads, each read once."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -17,10 +18,18 @@ from spinbench.registry.registry import Choice
 from spinbench.settings import InputSettings
 from spinbench.suite.experiment import Experiment
 
+_log = logging.getLogger("spinbench")
+
+Arrange = Callable[[splits.RowNumbers | None], list[Split]]
+"""Makes splits from rows in a given order, or for None in the order of their files."""
+
 
 @dataclass(frozen=True)
 class SplitRef:
-    """Names a split without reading it. `ood` is another task, whose test inputs stand in."""
+    """A reference to a split, which names it without reading it.
+
+    With `ood`, it is the test split of that other task, shaped like the inputs of `task`.
+    """
 
     task: Choice[Task]
     part: Literal["train", "validation", "test"]
@@ -41,18 +50,28 @@ class SplitRef:
 
 
 def splits_of(experiment: Experiment, limit: int | None) -> dict[str, SplitRef]:
-    """All that an experiment reads, by role: train, validation, test, ood-0, ood-1 ..."""
-    task = experiment.task
+    return split_refs(experiment.task, experiment.ood, limit)
+
+
+def split_refs(
+    task: Choice[Task], ood: Sequence[Choice[Task]], limit: int | None
+) -> dict[str, SplitRef]:
+    """All the splits of a benchmark, by role: train, validation, test, ood-0, ood-1 ..."""
     return {
         "train": SplitRef(task, "train", limit),
         "validation": SplitRef(task, "validation", limit),
         "test": SplitRef(task, "test", limit),
-        **{f"ood-{i}": SplitRef(task, "test", limit, ood) for i, ood in enumerate(experiment.ood)},
+        **{f"ood-{i}": SplitRef(task, "test", limit, other) for i, other in enumerate(ood)},
     }
 
 
 class Catalog:
-    """Reads splits on demand, and keeps them and what is measured on them."""
+    """A cache of splits. It reads each on first use, and keeps it and what is measured on it.
+
+    Where a task's row order varies between copies of its data, the rows are put in the order of
+    their content. Version 0.1.0 left them in the order of their files. That order is still used
+    for a split whose fingerprint in it is a recorded one, so that stored results stay valid.
+    """
 
     def __init__(
         self,
@@ -62,77 +81,164 @@ class Catalog:
     ) -> None:
         """`recorded` are the fingerprints that a run folder holds, by the id of their SplitRef."""
         self._root, self._suite_folder, self._recorded = root, suite_folder, recorded or {}
+        self._known_fingerprints = set(self._recorded.values())
         self._splits: dict[str, Split] = {}
+        self._fingerprints: dict[str, str] = {}
+        self._shown_notes: set[str] = set()
         self.standardization = cache(lambda ref: statistics.standardization(self.get(ref)))
-        self.fingerprint = cache(lambda ref: self.summary(ref)["fingerprint"])
         self.observations = cache(lambda ref: statistics.observations(self.get(ref)))
+
+    def recognize(self, fingerprints: Iterable[str]) -> None:
+        """Treat more fingerprints as recorded, such as an entry's. Call it before any reading."""
+        self._known_fingerprints.update(fingerprints)
 
     def get(self, ref: SplitRef) -> Split:
         if ref.id not in self._splits:
             if ref.part == "test":
-                self._splits[ref.id] = splits.decoded_if_small(self._test_split(ref))
+                self._read_test(ref)
             else:
-                train, validation = self._training_splits(ref.task)
-                siblings = replace(ref, part="train"), replace(ref, part="validation")
-                for sibling, split in zip(siblings, (train, validation), strict=True):
-                    limited = splits.limited(split, ref.limit)
-                    self._splits[sibling.id] = splits.decoded_if_small(limited)
+                self._read_training(replace(ref, part="train"))
         return self._splits[ref.id]
+
+    def fingerprint(self, ref: SplitRef) -> str:
+        if ref.id not in self._fingerprints:
+            self._fingerprints[ref.id] = _fingerprint(ref, self.get(ref))
+        return self._fingerprints[ref.id]
 
     def info(self, ref: SplitRef, inputs: InputSettings) -> DataInfo:
         """The data as a model sees them, after any resizing."""
-        info = splits.info_of(self.get(ref))
-        if not inputs.resize or len(info.input_shape) != 3:
-            return info
-        return replace(info, input_shape=(info.input_shape[0], inputs.resize, inputs.resize))
+        return _resized(splits.info_of(self.get(ref)), inputs)
+
+    def expected(self, ref: SplitRef, inputs: InputSettings) -> tuple[DataInfo, int] | None:
+        """A forecast of a split's `info` and rows, from its task's word. It reads nothing."""
+        size = ref.task.plugin.expected_size()
+        source = ref.ood.plugin.expected_size() if ref.ood else size
+        if size is None or source is None:
+            return None
+        held_out = splits.validation_rows(source.train_rows)
+        rows = {
+            "train": source.train_rows - held_out,
+            "validation": held_out,
+            "test": source.test_rows,
+        }[ref.part]
+        return _resized(size.info, inputs), min(rows, ref.limit or rows)
 
     def summary(self, ref: SplitRef) -> dict[str, Any]:
-        """What the run folder records about a split."""
-        split, name = self.get(ref), f"{ref.task.name} ({ref.title})"
-        names = {"features": split.feature_names, "classes": split.class_names}
-        return {
+        """What the run folder records about a split. It also shows the task's notes, once."""
+        split = self.get(ref)
+        summary = {
             "task": ref.task.title,
             "split": ref.title,
             "rows": len(split.inputs),
             "partial": bool(split.partial),
-            "fingerprint": splits.fingerprint(split, name, labelled=ref.ood is None),
-            **{key: list(value) for key, value in names.items() if value and ref.part == "train"},
+            "fingerprint": self.fingerprint(ref),
         }
+        if ref.part == "train":
+            self._show(split.notes)
+            names = {"features": split.feature_names, "classes": split.class_names}
+            summary |= {key: list(value) for key, value in names.items() if value}
+        return summary
 
-    def _training_splits(self, task: Choice[Task]) -> tuple[Split, Split]:
-        train = self._read(task, "train")
+    def _show(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            if note not in self._shown_notes:
+                self._shown_notes.add(note)
+                _log.warning("%s", note)
+
+    def _read_training(self, ref: SplitRef) -> None:
+        """Read the training split that `ref` names, and its validation split."""
+        task = ref.task
+        whole = self._load(task, "train")
         own = task.plugin.load_validation(locate(task, self._root, self._suite_folder))
-        if own is None:
-            return splits.hold_out(train, task.name)
-        return train, splits.checked(own, f"{task.name} (validation)")
+        if own is not None:
+            own = splits.checked(own, f"{task.name} (validation)", whole)
+        if task.plugin.row_order_varies:
+            whole = splits.decoded_if_small(whole)
 
-    def _test_split(self, ref: SplitRef) -> Split:
-        info = splits.info_of(self.get(SplitRef(ref.task, "train", ref.limit)))
-        if ref.ood is None:
-            split = self._read(ref.task, "test")
-            if splits.info_of(split) != info:
-                raise InputError(
-                    f"{ref.task.name}: the test split is {splits.info_of(split)} and the training "
-                    f"split {info}. Check that both come from the same data set."
-                )
-            return splits.limited(split, ref.limit)
+        def divided(order: splits.RowNumbers | None) -> list[Split]:
+            if own is None:
+                parts = splits.hold_out(whole, task.name, order)
+            elif order is None:
+                parts = whole, own
+            else:
+                parts = splits.take(whole, order), splits.take(own, splits.content_order(own))
+            return [splits.decoded_if_small(splits.limited(part, ref.limit)) for part in parts]
+
+        train, validation = self._in_lasting_order(ref, whole, divided)
+        self._splits[ref.id] = train
+        self._splits[replace(ref, part="validation").id] = validation
+
+    def _read_test(self, ref: SplitRef) -> None:
+        train = self.get(SplitRef(ref.task, "train", ref.limit))
+        info = splits.info_of(train)
+        whole = self._load_ood(ref.task, ref.ood, train) if ref.ood else self._load_test(ref, train)
+        source = ref.ood or ref.task
+        if source.plugin.row_order_varies:
+            whole = splits.decoded_if_small(whole)
+
+        def prepared(order: splits.RowNumbers | None) -> list[Split]:
+            split = splits.limited(whole if order is None else splits.take(whole, order), ref.limit)
+            split = splits.shaped_like(split, info.input_shape, source.name)
+            return [splits.decoded_if_small(split)]
+
+        (self._splits[ref.id],) = self._in_lasting_order(ref, whole, prepared)
+
+    def _in_lasting_order(self, ref: SplitRef, whole: Split, arrange: Arrange) -> list[Split]:
+        """What `arrange` makes of the rows of `whole`, in the order that the class describes."""
+        if not (ref.ood or ref.task).plugin.row_order_varies:
+            return arrange(None)
+        order = splits.content_order(whole)
+        keeps_file_order = (
+            bool(self._known_fingerprints)
+            and _fingerprint(ref, arrange(order)[0]) != self._recorded.get(ref.id)
+            and _fingerprint(ref, arrange(None)[0]) in self._known_fingerprints
+        )
+        return arrange(None if keeps_file_order else order)
+
+    def _load_test(self, ref: SplitRef, train: Split) -> Split:
+        test = self._load(ref.task, "test", train)
+        if splits.info_of(test) != splits.info_of(train):
+            raise InputError(
+                f"{ref.task.name}: the test split is {splits.info_of(test)} and the training "
+                f"split {splits.info_of(train)}. Check that both come from the same data set."
+            )
+        return test
+
+    def _load_ood(self, task: Choice[Task], ood: Choice[Task], train: Split) -> Split:
+        info = splits.info_of(train)
         if info.kind != "classification":
-            raise InputError(f"ood: '{ref.task.name}' is not classification. Set ood = [].")
+            raise InputError(f"ood: '{task.name}' is not classification. Set ood = [].")
         try:
-            split = splits.limited(self._read(ref.ood, "test"), ref.limit)
+            split = self._load(ood, "test", train)
         except InputError as error:
             raise InputError(f"{error}\nIt is an OOD set: --set 'ood=[]' does without.") from error
-        unlabelled = replace(split, targets=np.zeros(len(split.inputs), np.int64))
-        return splits.shaped_like(unlabelled, info.input_shape, ref.ood.name)
+        if splits.info_of(split).as_is != info.as_is:
+            raise InputError(
+                f"ood: '{ood.name}' has another form of input than '{task.name}'. Inputs that "
+                "reach the model as they are need an OOD set of the same dtype. Change `ood`."
+            )
+        return replace(split, targets=np.zeros(len(split.inputs), np.int64))
 
-    def _read(self, task: Choice[Task], part: Literal["train", "test"]) -> Split:
+    def _load(
+        self, task: Choice[Task], part: Literal["train", "test"], train: Split | None = None
+    ) -> Split:
         name = f"{task.name} ({part})"
         try:
             source = locate(task, self._root, self._suite_folder)
-            return splits.checked(task.plugin.load(part, source), name)
+            return splits.checked(task.plugin.load(part, source), name, train)
         except InputError:
             raise
         except Exception as error:
             raise InputError(
                 f"{name}: could not be read ({summarize(error)}). Check its files and its plugin."
             ) from error
+
+
+def _fingerprint(ref: SplitRef, split: Split) -> str:
+    return splits.fingerprint(split, f"{ref.task.name} ({ref.title})", labelled=ref.ood is None)
+
+
+def _resized(info: DataInfo, inputs: InputSettings) -> DataInfo:
+    if not inputs.resize or not info.is_image:
+        return info
+    return replace(info, input_shape=(info.input_shape[0], inputs.resize, inputs.resize))

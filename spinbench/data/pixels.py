@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 
 def as_float(images: Tensor) -> Tensor:
-    """From 0 to 1."""
+    """The images as floats from 0 to 1."""
     return images / 255 if images.dtype == torch.uint8 else images
 
 

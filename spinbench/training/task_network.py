@@ -1,60 +1,113 @@
 """A model together with its task's preprocessing and likelihood."""
 
+import copy
+from collections.abc import Mapping
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from spinbench.contracts.task import DataInfo
+from spinbench.contracts.wrapper import ModelWrapper
 from spinbench.data.pixels import as_float, resized
 
 
-class TaskNetwork(nn.Module):
-    """From raw inputs to logits, or to a mean and a noise sd in the target's units.
+class TaskNetwork(ModelWrapper):
+    """A model that takes a task's raw inputs, and gives logits or a mean and a noise sd.
 
     Images may be uint8, or floats from 0 to 1. A feature that is NaN counts as its training mean.
-    Only the model itself runs in bfloat16: weights are drawn before it, and scored after.
+    The mean and the noise sd of a regression are in the target's units.
+
+    Data that lie too far from zero for float32 have an `input_offset` or a `target_offset`. Such
+    features must be given as float64, and such a regression's outputs are float64.
+
+    Under bfloat16 only the model runs in it: weights are drawn before it, and scored after.
     """
 
     input_mean: Tensor
     input_std: Tensor
+    input_offset: Tensor | None
     target_mean: Tensor
     target_std: Tensor
+    target_offset: Tensor | None
 
     def __init__(self, model: nn.Module, info: DataInfo, precision: str = "float32") -> None:
         super().__init__()
         self.model, self.info, self.precision = model, info, precision
         per_channel = (info.input_shape[0], *[1] * (len(info.input_shape) - 1))
-        self.register_buffer("input_mean", torch.zeros(per_channel))
-        self.register_buffer("input_std", torch.ones(per_channel))
+        self.register_buffer("input_mean", torch.zeros(() if info.as_is else per_channel))
+        self.register_buffer("input_std", torch.ones(() if info.as_is else per_channel))
+        self.register_buffer("input_offset", None)
         if info.kind == "regression":
             self.register_buffer("target_mean", torch.zeros(()))
             self.register_buffer("target_std", torch.ones(()))
+            self.register_buffer("target_offset", None)
             self.log_noise = nn.Parameter(torch.zeros(()))
+        self.register_load_state_dict_pre_hook(_make_room_for_offsets)  # type: ignore[no-untyped-call]
 
     def forward(self, inputs: Tensor) -> Tensor:
-        inputs = self._standardized(inputs)
+        inputs = self._for_model(inputs)
         lowered = self.precision == "bfloat16"
         with torch.autocast(inputs.device.type, torch.bfloat16) if lowered else nullcontext():
-            outputs: Tensor = self.model(inputs).to(inputs.dtype)
+            outputs: Tensor = self.model(inputs).to(self.input_mean.dtype)
         if self.info.kind != "regression":
             return outputs
-        mean = outputs.reshape(len(inputs)) * self.target_std + self.target_mean
-        return torch.stack([mean, (self.log_noise.exp() * self.target_std).expand_as(mean)], dim=1)
+        mean = outputs.reshape(len(inputs)) * self.target_std
+        std = self.log_noise.exp() * self.target_std
+        if self.target_offset is None:
+            mean = mean + self.target_mean
+        else:
+            mean, std = mean.double() + self.target_mean + self.target_offset, std.double()
+        return torch.stack([mean, std.expand_as(mean)], dim=1)
 
     def fix_noise(self, std: float) -> None:
         self.log_noise.requires_grad_(False).copy_((std / self.target_std).log())
 
-    def _standardized(self, inputs: Tensor) -> Tensor:
+    def current_masks(self, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Stored pruning masks, under the names that the parameters have now.
+
+        A library may have renamed them since. A model translates old names when it loads weights,
+        so the masks are loaded into a copy as if they were weights.
+        """
+        if stored.keys() <= dict(self.named_parameters()).keys():
+            return dict(stored)
+        probe = copy.deepcopy(self)
+        missing, unknown = probe.load_state_dict(stored, strict=False)
+        if unknown:
+            raise ValueError(f"a stored mask is for {unknown[0]}, which the model does not have")
+        return {name: p.bool().cpu() for name, p in probe.named_parameters() if name not in missing}
+
+    def _for_model(self, inputs: Tensor) -> Tensor:
         shape, dtype = self.info.input_shape, self.input_mean.dtype
         if inputs.dim() != 1 + len(shape):
             inputs = inputs.reshape(-1, *shape)
-        if len(shape) == 1:
-            return ((inputs.to(dtype) - self.input_mean) / self.input_std).nan_to_num()
-        fits = inputs.shape[2:] == shape[1:] or self.info.kind == "segmentation"
-        if fits and inputs.dtype == torch.uint8 and inputs.shape[1] == shape[0]:
-            return inputs.to(dtype).sub_(255 * self.input_mean).div_(255 * self.input_std)
-        inputs = as_float(inputs).to(dtype)
-        if not fits:
-            inputs = resized(inputs, shape[1:])
-        return (inputs - self.input_mean) / self.input_std
+        if self.info.as_is:
+            return inputs.to(torch.int64 if self.info.as_is == "int64" else dtype)
+        if self.info.is_image:
+            return self._standardized_images(inputs)
+        if self.input_offset is None:
+            centred = inputs.to(dtype) - self.input_mean
+        else:
+            centred = (inputs.double() - self.input_offset - self.input_mean).to(dtype)
+        return (centred / self.input_std).nan_to_num()
+
+    def _standardized_images(self, images: Tensor) -> Tensor:
+        shape, dtype = self.info.input_shape, self.input_mean.dtype
+        has_size = images.shape[2:] == shape[1:] or self.info.kind == "segmentation"
+        if has_size and images.dtype == torch.uint8 and images.shape[1] == shape[0]:
+            return images.to(dtype).sub_(255 * self.input_mean).div_(255 * self.input_std)
+        images = as_float(images).to(dtype)
+        if not has_size:
+            images = resized(images, shape[1:])
+        return (images - self.input_mean) / self.input_std
+
+
+def _make_room_for_offsets(
+    network: TaskNetwork, state: Mapping[str, Tensor], prefix: str, *_: Any
+) -> None:
+    """Few data have offsets, so a network gets those buffers only from a state that holds them."""
+    for name in ("input", "target"):
+        key = f"{name}_offset"
+        if prefix + key in state and getattr(network, key) is None:
+            setattr(network, key, torch.zeros_like(network.get_buffer(f"{name}_mean")))

@@ -78,7 +78,7 @@ def test_ood_images_take_the_shape_of_the_task():
 @pytest.mark.parametrize(
     ("split", "message"),
     [
-        (Split(np.zeros((4, 8, 8)), np.zeros(4)), "inputs must be"),
+        (Split(np.zeros((4, 8, 8), int), np.zeros(4)), "inputs must be"),
         (Split(np.zeros((4, 2)), np.zeros(3)), "one target for each"),
         (Split(np.full((4, 2), np.inf), np.zeros(4)), "infinite"),
         (Split(np.zeros((4, 2)), np.full(4, np.nan)), "NaN"),

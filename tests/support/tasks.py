@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -8,7 +9,8 @@ from spinbench.registry.registry import Registry
 
 
 def read(task, part="test", root="data", **options):
-    """A split's inputs and targets, found, checked and decoded as a run would."""
+    """A split's inputs and targets, as a run would read them, but in the order of their files."""
     chosen = Registry().choose("task", task, options, Place("test"))
-    split = Catalog(Path(root)).get(SplitRef(chosen, part, None))
+    with patch.object(type(chosen.plugin), "row_order_varies", False):
+        split = Catalog(Path(root)).get(SplitRef(chosen, part, None))
     return np.asarray(split.inputs), np.asarray(split.targets)

@@ -1,15 +1,14 @@
-import io
 import tarfile
 import warnings
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spinbench import DataSource, InputError, Split, Task
+from spinbench import DataInfo, DataSize, DataSource, InputError, Split, Task, read_text
 from spinbench_plugins.tasks.splitting import rows_of
 
 _ROWS, _COLUMNS = 20_640, 9
@@ -29,6 +28,10 @@ class CaliforniaHousing(Task):
         # the dense output layer, and SPIN's fit diverges. The lower rate holds for every prior.
         return {"dense": {"lr": 0.01}, "fit": {"lr": 0.01} if protocol == "paper" else {}}
 
+    def expected_size(self) -> DataSize:
+        test_rows = len(rows_of("test", _ROWS, _TEST_SHARE))
+        return DataSize(DataInfo("regression", (_COLUMNS - 1,), 1), _ROWS - test_rows, test_rows)
+
     def load(self, split: str, source: DataSource) -> Split:
         if source.folder is None:
             features, values = _download(source.cache)
@@ -39,6 +42,7 @@ class CaliforniaHousing(Task):
 
 
 def _derive(table: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """scikit-learn's features and target, from the columns of the published file."""
     longitude, latitude, age, rooms, bedrooms, people, households, income, value = table.T
     features = (
         *(income, age, rooms / households, bedrooms / households),
@@ -56,9 +60,10 @@ def _read_folder(folder: Path) -> NDArray[Any]:
             "Add one, or leave this folder out to download the data."
         )
     try:
-        raw = _unpack(path) if path.suffix == ".tgz" else path.read_bytes()
-        lines = io.StringIO(raw.decode("utf-8-sig"), newline=None).readlines()
-        table = np.loadtxt(lines, delimiter=",", ndmin=2) if raw.strip() else np.empty((0, 0))
+        if path.suffix == ".tgz":
+            table = _read_archive(path)
+        else:
+            table = _parse(read_text(path).splitlines())
     except (EOFError, KeyError, OSError, ValueError, tarfile.TarError, zlib.error) as error:
         reason = str(error).partition(";")[0].rstrip(".")
         raise InputError(
@@ -72,10 +77,16 @@ def _read_folder(folder: Path) -> NDArray[Any]:
     return table
 
 
-def _unpack(path: Path) -> bytes:
+def _read_archive(path: Path) -> NDArray[Any]:
     with tarfile.open(path) as archive:
         member = archive.extractfile(f"CaliforniaHousing/{_FILE}")
-        return member.read() if member else b""
+        return _parse(member.readlines() if member else [])
+
+
+def _parse(lines: Sequence[str] | Sequence[bytes]) -> NDArray[Any]:
+    if not any(line.strip() for line in lines):
+        return np.empty((0, 0))
+    return np.loadtxt(lines, delimiter=",", ndmin=2)
 
 
 def _download(cache: Path) -> tuple[NDArray[Any], NDArray[Any]]:

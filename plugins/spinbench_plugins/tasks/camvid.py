@@ -17,6 +17,7 @@ class Camvid(StreetScenes):
     folders = ("CamVid",)
     classes = _CLASSES
     rows = {"train": 367 + 101, "test": 233}
+    published_size = (360, 480)
 
     def load(self, split: str, source: DataSource) -> Split:
         if source.folder is None:

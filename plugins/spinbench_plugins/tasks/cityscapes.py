@@ -25,6 +25,7 @@ class Cityscapes(StreetScenes):
     folders = ("Cityscapes", "leftImg8bit_trainvaltest")
     classes = len(_EVALUATED_IDS)
     rows = {"train": 2975, "test": 500}
+    published_size = (1024, 2048)
 
     def load(self, split: str, source: DataSource) -> Split:
         if source.folder is None:
@@ -42,6 +43,6 @@ class Cityscapes(StreetScenes):
 
 
 def _tree(folder: Path, name: str) -> Path:
-    """Where it belongs, or in the folder that a file manager makes for each archive."""
+    """The folder `name`, which a file manager may have unpacked into a folder of its own."""
     places = (folder / f"{name}_trainvaltest" / name, folder.parent / f"{name}_trainvaltest" / name)
     return next((place for place in (folder / name, *places) if place.is_dir()), folder / name)

@@ -12,6 +12,8 @@ class Mnist(PublishedImages):
 
     version = "1"
     folders: ClassVar[tuple[str, ...]] = ("MNIST",)
+    # The IDX files and the hub agree on the order, and published results depend on it.
+    row_order_varies = False
     repository = "ylecun/mnist"
     shape = (1, 28, 28)
     rows = {"train": 60_000, "test": 10_000}

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
-from spinbench import DataSource, InputError, LazyArray, Split, Task
+from spinbench import DataInfo, DataSize, DataSource, InputError, LazyArray, Split, Task
 from spinbench_plugins.readers.folders import class_names, read_class_folders
 from spinbench_plugins.readers.hub import HubSet
 from spinbench_plugins.readers.images import Labelled, lazy_images
@@ -19,9 +19,14 @@ CROP_AND_FLIP = {"crop": 4, "flip": True}
 
 
 class PublishedImages(Task):
-    """Reads the publisher's own files, else Parquet, else class folders, else the hub."""
+    """A published set of labelled images, which users have in several layouts.
+
+    It reads the publisher's own files, else Parquet files, else a folder for each class. Without
+    a local folder it downloads `repository` from the Hugging Face hub.
+    """
 
     version = "1"
+    row_order_varies: ClassVar[bool] = True
 
     repository: ClassVar[str]
     config: ClassVar[str | None] = None
@@ -30,10 +35,15 @@ class PublishedImages(Task):
     shape: ClassVar[tuple[int, int, int]] = (3, 32, 32)
     classes: ClassVar[int] = 10
     rows: ClassVar[Mapping[str, int]]
+    """The published size of each split. A smaller one is marked as partial."""
     default_ood: ClassVar[str]
 
     def recipe(self, protocol: str) -> Mapping[str, Any]:
         return {"ood": [self.default_ood], "augment": CROP_AND_FLIP}
+
+    def expected_size(self) -> DataSize:
+        info = DataInfo("classification", self.shape, self.classes)
+        return DataSize(info, self.rows["train"], self.rows["test"])
 
     def load(self, split: str, source: DataSource) -> Split:
         original = source.folder and self.read_original(source.folder, split)
@@ -46,7 +56,7 @@ class PublishedImages(Task):
 
     @abstractmethod
     def original_name(self, split: str) -> str:
-        """Those files, for an error message."""
+        """What to call the publisher's files in an error message."""
 
     def _decoded(self, found: Labelled) -> Decoded:
         return lazy_images(found.images, self.shape), found.labels

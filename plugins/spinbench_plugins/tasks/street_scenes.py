@@ -6,16 +6,17 @@ from typing import Any, ClassVar
 
 from pydantic import PositiveInt
 
-from spinbench import InputError, Split, Task
+from spinbench import DataInfo, DataSize, InputError, Split, Task
 from spinbench_plugins.readers.images import lazy_images, lazy_masks, size_of
 
 
 class StreetScenes(Task):
-    """`size` is [height, width], and by default that of the files."""
+    """A segmentation set of images and masks, resized to `size` = [height, width] if given."""
 
     version = "1"
     classes: ClassVar[int]
     rows: ClassVar[Mapping[str, int]]
+    published_size: ClassVar[tuple[int, int]]
 
     size: tuple[PositiveInt, PositiveInt] | None = None
 
@@ -29,10 +30,14 @@ class StreetScenes(Task):
             "fit": adam if protocol == "paper" else length,
         }
 
+    def expected_size(self) -> DataSize:
+        info = DataInfo("segmentation", (3, *(self.size or self.published_size)), self.classes)
+        return DataSize(info, self.rows["train"], self.rows["test"])
+
     def paired(
         self, split: str, images: Sequence[Path], masks: Sequence[Path], labels: dict[int, int]
     ) -> Split:
-        """`labels` maps each value of the mask files to a class, or to void."""
+        """A split of images and masks. `labels` maps each mask value to a class, or to void."""
         for image, mask in zip(images, masks, strict=True):
             if not mask.is_file():
                 raise InputError(f"{mask}: is missing, and {image.name} needs it. Unpack it again.")

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 
-from spinbench import InputError
+from spinbench import InputError, read_text
 from spinbench_plugins.readers.folders import class_names, image_files, read_class_folders
 from spinbench_plugins.readers.images import lazy_images
 from spinbench_plugins.tasks.published import Decoded, PublishedImages
@@ -42,17 +42,17 @@ class TinyImagenet(PublishedImages):
             found = read_class_folders(part, names)
             files, labels = [Path(str(file)) for file in found.images], found.labels.tolist()
         if split == "test":
-            # In one order, whether or not someone has sorted them into class folders.
+            # Earlier run folders recorded this order, with or without class folders.
             order = sorted(range(len(files)), key=lambda row: files[row].name)
             files, labels = [files[row] for row in order], [labels[row] for row in order]
         return lazy_images(files, self.shape), np.array(labels)
 
 
 def _sorted_classes(folder: Path) -> list[str]:
-    """Sorted, as on the hub and in torchvision's ImageFolder. `wnids.txt` itself is not."""
+    """The class ids, sorted as on the hub and by torchvision. `wnids.txt` has another order."""
     listing = folder / "wnids.txt"
     if listing.is_file():
-        return sorted(listing.read_text("utf-8-sig").split())
+        return sorted(read_text(listing).split())
     return class_names(folder / "train") or class_names(folder / "val")
 
 
@@ -60,7 +60,7 @@ def _annotated(part: Path, names: list[str]) -> tuple[list[Path], list[int]]:
     listing = part / "val_annotations.txt"
     if not listing.is_file():
         raise InputError(f"{listing}: is missing. Unpack tiny-imagenet-200.zip again.")
-    lines = [line.split() for line in listing.read_text("utf-8-sig").splitlines()]
+    lines = [line.split() for line in read_text(listing).splitlines()]
     classes = {line[0]: line[1] for line in lines if len(line) > 1}
     files = image_files(part / "images")
     for file in files:

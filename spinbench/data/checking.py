@@ -1,0 +1,110 @@
+"""Checking the split that a task hands over, and casting it to the dtypes that the core uses."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from torch.utils.data import Dataset
+
+from spinbench.contracts.lazy import LazyArray
+from spinbench.contracts.task import VOID, Split
+from spinbench.data.offsets import FEATURE_STEPS, TARGET_STEPS, far_from_zero
+from spinbench.errors import InputError
+
+Rows = NDArray[Any] | LazyArray
+
+
+def checked(split: Split, name: str, train: Split | None = None) -> Split:
+    """The split in the core's dtypes, or an error that says what is wrong with it.
+
+    Numbers become float32, unless they are so far from zero that it would blur them. Then they
+    stay float64 until the network has centred them. Test and validation rows follow the choice
+    that was made for `train`, the checked training split.
+    """
+    if not isinstance(split, Split) or isinstance(split.inputs, Dataset):
+        raise InputError(
+            f"{name}: `load` must return a spinbench.Split of arrays. "
+            "For a torch Dataset, return Split.from_dataset(dataset, classes)."
+        )
+    inputs, targets = _as_rows(split.inputs), _as_rows(split.targets)
+    as_is = split.as_is or (len(inputs.shape) > 2 and inputs.dtype.kind == "f")
+    are_images = not as_is and len(inputs.shape) == 4 and inputs.dtype == np.uint8
+    has_known_form = are_images or len(inputs.shape) == 2 or (as_is and len(inputs.shape) > 2)
+    if not has_known_form or inputs.dtype.kind not in "fiub":
+        raise InputError(
+            f"{name}: inputs must be uint8 images (rows, channels, height, width), numbers "
+            f"(rows, features), floats with more axes, or integers in a Split with as_is=True, "
+            f"not {inputs.dtype} {inputs.shape}."
+        )
+    are_masks = (
+        len(inputs.shape) == 4
+        and targets.shape == (len(inputs), *inputs.shape[2:])
+        and bool(split.classes)
+    )
+    if not len(inputs) or not (are_masks or targets.shape == inputs.shape[:1]):
+        raise InputError(
+            f"{name}: has {len(inputs)} inputs and targets of shape {targets.shape}. "
+            "It needs at least one row, and one target for each."
+        )
+
+    if are_images:
+        inputs = _cast(inputs, np.uint8)
+    elif as_is:
+        inputs = _cast(inputs, np.float32 if inputs.dtype.kind == "f" else np.int64)
+    else:
+        inputs = _as_floats(np.asarray(inputs), FEATURE_STEPS, train.inputs if train else None)
+    if not isinstance(inputs, LazyArray):
+        check_inputs(inputs, as_is, name)
+
+    if not (are_masks and isinstance(targets, LazyArray)):
+        targets = np.asarray(targets)
+        check_targets(targets, split.classes, name)
+        if split.classes is None:
+            targets = _as_floats(targets, TARGET_STEPS, train.targets if train else None)
+        else:
+            targets = _cast(targets, np.uint8 if are_masks else np.int64)
+    return replace(split, inputs=inputs, targets=targets, as_is=as_is)
+
+
+def check_inputs(inputs: NDArray[Any], as_is: bool, name: str) -> None:
+    if inputs.dtype.kind != "f":
+        return
+    if as_is and not np.isfinite(inputs).all():
+        raise InputError(f"{name}: an input is NaN or infinite. Replace it, or remove its row.")
+    if np.isinf(inputs).any():
+        raise InputError(f"{name}: an input is infinite. Remove it, or leave it blank.")
+
+
+def check_targets(targets: NDArray[Any], classes: int | None, name: str) -> None:
+    if targets.dtype.kind not in "fiub" and classes is None:
+        raise InputError(f"{name}: targets must be numbers, not {targets.dtype}. Convert them.")
+    if classes is None:
+        if not np.isfinite(targets).all():
+            raise InputError(f"{name}: a target is NaN or infinite. Remove its row.")
+        return
+    allowed = [*range(classes), VOID] if targets.ndim == 3 else range(classes)
+    wrong = targets[~np.isin(targets, allowed)]
+    if len(wrong):
+        raise InputError(
+            f"{name}: has the label {wrong[0]}, but classes run from 0 to {classes - 1}. "
+            "Check that these are the right files."
+        )
+
+
+def _as_rows(rows: Any) -> Rows:
+    return rows if isinstance(rows, LazyArray) else np.asarray(rows)
+
+
+def _cast(rows: Rows, dtype: DTypeLike) -> Rows:
+    if isinstance(rows, LazyArray):
+        return replace(rows, row_dtype=dtype)
+    return np.require(rows, dtype, ["C", "W"])
+
+
+def _as_floats(values: NDArray[Any], steps: int, in_training: Rows | None) -> Rows:
+    if in_training is None:
+        needs_float64 = bool(far_from_zero(values, steps).any())
+    else:
+        needs_float64 = in_training.dtype == np.float64
+    return _cast(values, np.float64 if needs_float64 else np.float32)
