@@ -1,98 +1,128 @@
-"""Tables from CSV or Parquet, as columns of numbers and columns of text."""
+"""Opening a table in any of the formats that are read: delimited text, Excel and Parquet."""
 
-import math
-import re
-from collections.abc import Collection
+import warnings
+import zipfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 
 from spinbench import InputError
-from spinbench_plugins.readers.delimited import TextTable, read_delimited
+from spinbench_plugins.readers.delimited import read_delimited
+from spinbench_plugins.readers.grid import (
+    Grid,
+    RawTable,
+    find_table,
+    grid_of_rows,
+    is_labelled_summary,
+)
 
-_BLANKS = {"na", "n/a", "#n/a", "nan", "null", "\\n"}
-_BLANKS_AMONG_NUMBERS = {"", "-", "?"}
-_FEW_VALUES = 20
-_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* ?[^\d\s]{1,6}")
-_DECORATED_NUMBER = re.compile(r"[-+\u2212($€£']*[.,]?\d[\d.,' ]*(e[-+]?\d+)?[ %)$€£-]*", re.I)
-# By decimal mark. The other mark, a space or an apostrophe may group the thousands.
-_NUMBER = {
-    mark: re.compile(
-        rf"[-+\u2212]?(([1-9]\d{{0,2}}([{group} ']\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)"
-        r"(e[-+]?\d+)?",
-        re.I | re.ASCII,
+_OTHER_FORMATS = {
+    ".xlsx": "a damaged or password-protected workbook",
+    ".xls": "an Excel 97 workbook",
+    ".xlsb": "a binary Excel workbook",
+    ".ods": "an OpenDocument spreadsheet",
+    ".json": "JSON",
+    ".jsonl": "JSON",
+    ".dta": "a Stata file",
+    ".sav": "an SPSS file",
+    ".mat": "a MATLAB file",
+    ".feather": "a Feather file",
+    **dict.fromkeys((".npy", ".npz"), "a NumPy file"),
+    **dict.fromkeys((".rds", ".rda", ".rdata"), "an R file"),
+    **dict.fromkeys((".zip", ".gz", ".bz2", ".xz"), "compressed"),
+}
+
+
+def read_table(
+    path: Path,
+    header: bool | Sequence[str] = True,
+    separator: str | None = None,
+    sheet: str | None = None,
+) -> RawTable:
+    """The arguments are the options of the `table` task."""
+    suffix = path.suffix.lower()
+    if suffix in (".parquet", ".pq"):
+        return _read_parquet(path)
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder. Name a CSV, .xlsx or Parquet file.")
+    if suffix in (".xlsx", ".xlsm") and zipfile.is_zipfile(path):
+        return find_table(_read_worksheet(path, sheet), header, path)
+    if suffix in (".json", ".jsonl"):
+        raise _other_format(path)
+    try:
+        # Programs export delimited text under many names, .xls among them.
+        grid = read_delimited(path, separator)
+    except InputError as error:
+        if suffix in _OTHER_FORMATS:
+            raise _other_format(path) from error
+        raise
+    return find_table(grid, header, path)
+
+
+def _other_format(path: Path) -> InputError:
+    return InputError(
+        f"{path}: is {_OTHER_FORMATS[path.suffix.lower()]}, which is not read. "
+        "Save it as CSV, .xlsx or Parquet."
     )
-    for mark, group in ((".", ","), (",", "."))
-}
-_PLAIN = {
-    ".": str.maketrans({",": None, " ": None, "'": None, "\u2212": "-"}),
-    ",": str.maketrans({",": ".", ".": None, " ": None, "'": None, "\u2212": "-"}),
-}
 
 
-def read_table(path: Path) -> TextTable:
-    if path.suffix.lower() not in (".parquet", ".pq"):
-        if path.is_dir():
-            raise InputError(f"{path}: is a folder. Name a CSV or Parquet file.")
-        return read_delimited(path)
-    import pyarrow as pa
+def _read_parquet(path: Path) -> RawTable:
     import pyarrow.parquet as pq
 
     try:
-        table = pq.read_table(path)
+        stored = pq.read_table(path)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path}: is truncated or not Parquet. Write it again.") from error
+    if not stored.num_rows:
+        raise InputError(f"{path}: has no rows. Add the data.")
     columns = {
-        name: ["" if cell is None else " ".join(str(cell).split()) for cell in cells]
-        for name, cells in table.to_pydict().items()
+        name: column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+        for name, column in zip(stored.column_names, stored.columns, strict=True)
         if not name.startswith("__index_level_")
     }
-    return TextTable(columns, list(range(1, table.num_rows + 1)))
+    table = RawTable(path, columns, np.arange(stored.num_rows) + 1, line_word="row")
+    while len(table.lines) > 2 and is_labelled_summary([*table.columns.values()], -1):
+        table = table.without_last_row()
+    return table
 
 
-def typed_column(table: TextTable, name: str, path: Path, as_text: Collection[str]) -> NDArray[Any]:
-    """Floats with NaN for blanks, or strings with "" for blanks.
+def _read_worksheet(path: Path, wanted: str | None) -> Grid:
+    import openpyxl
 
-    A column that is mostly numbers must be all numbers: as categories it would fail silently.
-    """
-    cells = ["" if cell.lower() in _BLANKS else cell for cell in table.columns[name]]
-    filled = [cell for cell in cells if cell not in _BLANKS_AMONG_NUMBERS]
-    # 1st, 2nd and 3rd are categories. Hundreds of values such as 1.5kg are not.
-    patterns = [_DECORATED_NUMBER] + [_WITH_UNIT] * (len(set(filled)) > _FEW_VALUES)
-    numeric = sum(any(pattern.fullmatch(cell) for pattern in patterns) for cell in filled)
-    if name in as_text or 2 * numeric < len(filled):
-        return np.array(cells, dtype=object)
-
-    def refuse(row: int, problem: str) -> NoReturn:
+    try:
+        with path.open("rb") as file, warnings.catch_warnings():
+            # About styles and extensions, which hold no data.
+            warnings.simplefilter("ignore")
+            workbook = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            titles = [sheet.title for sheet in workbook.worksheets]
+            sheets = {
+                sheet.title: _cells(sheet)
+                for sheet in workbook.worksheets
+                if sheet.title == wanted or (wanted is None and sheet.sheet_state == "visible")
+            }
+    except Exception as error:  # a zip of other XML can raise anything
         raise InputError(
-            f"{path}: line {table.lines[row]}: '{cells[row]}' in the column '{name}' {problem}. "
-            f'Write it as 1234.5, leave it blank, or list the column under text = ["{name}"].'
+            f"{path}: is not an Excel workbook, or is damaged. Save it again."
+        ) from error
+    if wanted is not None and wanted not in titles:
+        raise InputError(f"{path}: has no sheet '{wanted}'. Its sheets are: {', '.join(titles)}.")
+    with_tables = [
+        title
+        for title, rows in sheets.items()
+        if sum(sum(map(bool, cells)) > 1 for cells in rows) > 1
+    ]
+    if len(with_tables) > 1:
+        raise InputError(
+            f"{path}: has tables on the sheets {', '.join(with_tables)}. "
+            f'Choose one, as in sheet = "{with_tables[0]}".'
         )
-
-    readings = {mark: np.array([_number(cell, mark) for cell in cells]) for mark in _NUMBER}
-    unread = {mark: np.flatnonzero(np.isinf(values)) for mark, values in readings.items()}
-    mark = min(unread, key=lambda mark: len(unread[mark]))
-    if len(unread[mark]):
-        refuse(unread[mark][0], "is not a plain number")
-    differing = np.flatnonzero(np.nan_to_num(readings["."] - readings[","]))
-    if len(differing) and not any(map(len, unread.values())):
-        usual = "." in cells[differing[0]] and table.delimiter != ";"
-        mark = "." if usual else _decimal_mark(table) or refuse(differing[0], "reads two ways")
-    return readings[mark]
+    return grid_of_rows(sheets[with_tables[0]] if with_tables else [])
 
 
-def _number(cell: str, mark: str) -> float:
-    """NaN for a blank, and infinity for what cannot be read with this decimal mark."""
-    if cell in _BLANKS_AMONG_NUMBERS:
-        return math.nan
-    return float(cell.translate(_PLAIN[mark])) if _NUMBER[mark].fullmatch(cell) else math.inf
-
-
-def _decimal_mark(table: TextTable) -> str | None:
-    """Whether 1,234 is a thousand, as far as the table's other numbers agree on it."""
-    cells = {cell for column in table.columns.values() for cell in column}
-    fitting = {tuple(mark for mark in _NUMBER if _NUMBER[mark].fullmatch(cell)) for cell in cells}
-    certain = [marks[0] for marks in fitting if len(marks) == 1]
-    return certain[0] if len(certain) == 1 else None
+def _cells(sheet: Any) -> list[list[str]]:
+    # Some programs store a wrong size for the sheet, which would cut it short.
+    sheet.reset_dimensions()
+    return [["" if cell is None else str(cell) for cell in row] for row in sheet.values]

@@ -1,3 +1,4 @@
+import csv
 import io
 from pathlib import Path
 
@@ -47,14 +48,25 @@ SAVED = {
     "title and footer": f"Prices,,\n\n{CSV},,\nSource: us\n".encode(),
     "title with a comma": f"Prices, 2020\n{CSV}".encode(),
     "trailing commas": CSV.replace("\n", ",\n").encode(),
+    "some trailing commas": CSV.replace("5\n", "5,,\n").encode(),
+    "space after commas": CSV.replace(",", ", ").replace(",  ", ", ").encode(),
+    "joined files": CSV.replace(
+        CSV.splitlines()[30], f"size,town,price\n{CSV.splitlines()[30]}"
+    ).encode(),
+    "aligned by spaces": frame()
+    .to_csv(index=False, sep="~", na_rep="?", quoting=csv.QUOTE_NONNUMERIC)
+    .replace("~", "  \t ")
+    .encode(),
     "header case": CSV.replace("price", " Price ").encode(),
 }
 
 
-@pytest.mark.parametrize("form", [*SAVED, "parquet"])
+@pytest.mark.parametrize("form", [*SAVED, "parquet", "xlsx"])
 def test_a_table_reads_as_pandas_reads_the_clean_file(form):
     if form == "parquet":
         frame().to_parquet(path := "t.parquet")
+    elif form == "xlsx":
+        frame().to_excel(path := "t.xlsx", startrow=2, startcol=1)
     else:
         Path(path := "t.csv").write_bytes(SAVED[form])
     clean = pd.get_dummies(pd.read_csv(io.StringIO(CSV), keep_default_na=False, na_values=[""]))
@@ -79,6 +91,9 @@ def test_a_table_reads_as_pandas_reads_the_clean_file(form):
         (CSV + "1.2", "line 62 has 1 cells"),
         (CSV.replace("town", "size"), "two columns are called 'size'"),
         ("a,price\n" + "".join(f"{n}.5kg,{n}.5\n" for n in range(30)), "line 2: '0.5kg'"),
+        ('a,price,b\n1,2,"x\ny"\n\n3,z,c\n4,5,d\n', "line 5: 'z' in the column 'price'"),
+        ('a,price,b\n1,2,x\n3,4,"c\n4,5,d\n', "line 3 opens a quote that is never closed"),
+        ("% Iris\n@RELATION iris\n@DATA\n1,2\n3,4\n", "is in Weka's ARFF format"),
         ("", "needs a header"),
         ("PK\x03\x04\x00", "is not text"),
     ],
@@ -109,12 +124,12 @@ def test_decimal_marks_and_thousands(row, expected):
     assert set(load().inputs[:, 0]) == {expected}
 
 
-def test_the_kind_of_target(caplog):
+def test_the_kind_of_target():
     frame().assign(grade=np.arange(60) % 3 * 5).to_csv("t.csv", index=False)
     assert load().classes is None
     assert load(target="town").class_names == ("Bath, UK", "Köln", "None")
     assert load(target="grade").class_names == ("0", "5", "10")
-    assert 'set kind = "regression"' in caplog.text
+    assert 'set kind = "regression"' in load(target="grade").notes[0]
     assert load(target="grade", kind="regression").classes is None
     assert load(text=["grade"], drop=["town"]).feature_names == (
         "size",
@@ -123,7 +138,7 @@ def test_the_kind_of_target(caplog):
         "grade=5",
     )
     assert len(load(target="size").targets) + len(load(split="test", target="size").targets) == 51
-    assert "rows left out for having no size: 9" in caplog.text
+    assert "rows left out for having no size: 9" in load(target="size").notes[1]
 
 
 @pytest.mark.parametrize("label", ["7", "1.5", ""])
@@ -133,19 +148,19 @@ def test_a_test_label_changes_nothing_about_training(label):
     before = load()
     table.loc[int(load(split="test").inputs[0, -1]), "price"] = label
     table.to_csv("t.csv", index=False)
-    np.testing.assert_equal(vars(load()), vars(before))
+    np.testing.assert_equal(vars(load()) | {"notes": ()}, vars(before) | {"notes": ()})
     if label:
         with pytest.raises(spinbench.InputError, match=f"is {label} in a test row"):
             load(split="test")
 
 
-def test_signs_and_ordinals_are_categories_and_names_are_ignored_aloud(caplog):
+def test_signs_and_ordinals_are_categories_and_names_are_ignored_aloud():
     names = [f"person {number}" for number in range(60)]
     pd.DataFrame(
         {"name": names, "deck": ["1st", "2nd", "3rd"] * 20, "price": ["+", "-"] * 30}
     ).to_csv("t.csv")
     assert (load().class_names, load().feature_names[0]) == (("+", "-"), "deck=1st")
-    assert "never repeats: name" in caplog.text
+    assert "never repeats: name" in load().notes[1]
 
 
 def test_preprocessing_sees_training_rows_only(cli):

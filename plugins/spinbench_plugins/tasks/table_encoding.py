@@ -1,0 +1,115 @@
+"""What a table's training rows decide about the network's inputs, and applying it to any rows."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spinbench import InputError
+from spinbench_plugins.readers.columns import MOST_CATEGORIES, Column, ColumnKind, ColumnReader
+from spinbench_plugins.readers.grid import RawTable
+
+
+@dataclass(frozen=True)
+class ColumnEncoding:
+    """How one column becomes features: itself, or an indicator for each of `categories`."""
+
+    name: str
+    kind: ColumnKind
+    categories: tuple[str, ...] = ()
+    notation: str | None = None
+    """The decimal mark or the date format, for a later table that leaves it ambiguous."""
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        if self.kind == "category":
+            return tuple(f"{self.name}={category}" for category in self.categories)
+        return (self.name,)
+
+
+@dataclass(frozen=True)
+class TableEncoding:
+    """Everything learned from the training rows. It is plain data, and holds none of the rows."""
+
+    columns: tuple[ColumnEncoding, ...]
+    target: str
+    classes: tuple[str, ...] | tuple[float, ...] | None
+    """The target's values in the order of the class numbers. None for regression."""
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return tuple(name for column in self.columns for name in column.feature_names)
+
+
+def learn_columns(
+    columns: Mapping[str, Column], training: NDArray[Any]
+) -> tuple[ColumnEncoding, ...]:
+    """Text in which no value occurs in two training rows gives no feature, and is left out."""
+    learned = (
+        ColumnEncoding(name, column.kind, _common_categories(column, training), column.notation)
+        for name, column in columns.items()
+    )
+    return tuple(column for column in learned if column.feature_names)
+
+
+def encode(
+    encoding: TableEncoding, columns: Mapping[str, Column], rows: NDArray[Any]
+) -> NDArray[np.float64]:
+    """The inputs of these rows. Blanks stay NaN, and an unseen category sets no indicator."""
+    inputs = np.zeros((len(rows), len(encoding.feature_names)))
+    start = 0
+    for learned in encoding.columns:
+        column = columns[learned.name]
+        if learned.kind == "category":
+            places = {category: index for index, category in enumerate(learned.categories)}
+            place = np.array([places.get(label, -1) for label in column.labels])[
+                column.values[rows]
+            ]
+            known = np.flatnonzero(place >= 0)
+            inputs[known, start + place[known]] = 1
+        else:
+            inputs[:, start] = column.values[rows]
+        start += len(learned.feature_names)
+    return inputs
+
+
+def encode_table(encoding: TableEncoding, reader: ColumnReader) -> NDArray[np.float64]:
+    """The inputs of every row of another table, which may have more columns, in any order."""
+    columns = {}
+    for learned in encoding.columns:
+        name = column_called(learned.name, reader.table)
+        if learned.kind == "category":
+            columns[learned.name] = reader.categories(name)
+        elif learned.kind == "date":
+            columns[learned.name] = reader.dates(name, learned.notation)
+        else:
+            columns[learned.name] = reader.numbers(name, learned.notation)
+    return encode(encoding, columns, np.arange(len(reader.table.lines)))
+
+
+def column_called(name: str, table: RawTable) -> str:
+    """The table's own spelling of a column's name, which may differ in case."""
+    if name in table.columns:
+        return name
+    alike = [column for column in table.columns if column.casefold() == name.strip().casefold()]
+    if len(alike) == 1:
+        return alike[0]
+    if table.header_doubt:
+        hint = table.header_doubt
+    elif nearest := difflib.get_close_matches(name, table.columns, n=1):
+        hint = f"Did you mean '{nearest[0]}'?"
+    else:
+        hint = f"Its columns are: {', '.join(table.columns)[:500]}."
+    raise InputError(f"{table.path}: has no column '{name}'. {hint}")
+
+
+def _common_categories(column: Column, training: NDArray[Any]) -> tuple[str, ...]:
+    """The commonest that occur twice. Of equally common ones, those that come first."""
+    if column.kind != "category":
+        return ()
+    found, first, counts = np.unique(column.values[training], return_index=True, return_counts=True)
+    commonest = np.lexsort((first, -counts))[:MOST_CATEGORIES]
+    return tuple(sorted(column.labels[found[index]] for index in commonest if counts[index] > 1))
