@@ -9,6 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from spinbench.leaderboard.command import reproducing_command
+
 TEMPLATE = Path(__file__).parents[1] / "tests/leaderboard/format-1/digits-mlp"
 
 
@@ -40,11 +42,12 @@ def write_board(folder: Path, entries: int, tables: int) -> None:
             {
                 **first,
                 "seed": seed,
-                "metrics": first["metrics"] | {"nll": chance.gauss(level, 0.01)},
+                "metrics": first["metrics"] | {"nll": chance.gauss(level, 0.01), "accuracy": 0.8},
             }
             for seed in range(5)
         ]
         changes = {"label": f"prior {number}", "seeds": list(range(5)), "runs": runs}
+        changes["command"] = reproducing_command(entry | changes, None)
         (folder / f"{number}.json").write_text(json.dumps(entry | changes))
 
 

@@ -95,7 +95,10 @@ def verify(
     from spinbench.suite.flags import parse_assignments
 
     claimed = read_entry(file.expanduser())
-    flags, ran = claimed.flags, [run.seed for run in claimed.runs if run.status != "missing"]
+    flags, ran = (
+        claimed.command_options,
+        [run.seed for run in claimed.runs if run.status != "missing"],
+    )
     if not ran or not {*(seed or ())} <= {*ran}:
         raise InputError(f"{file}: has results for the seeds {ran}. Choose among them.")
     assignments = parse_assignments(value for flag, value in flags if flag == "--set")

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from spinbench.errors import InputError
+from spinbench.leaderboard.command import command_disagreement
 from spinbench.leaderboard.entry import FORMAT, Entry
 from spinbench.store.files import check_format, replacing, slug
 
@@ -16,12 +17,23 @@ _MOST_PROBLEMS_SHOWN = 20
 
 
 def read_entry(path: Path) -> Entry:
+    """The entry in a file, or an InputError that says what is wrong with it."""
+    entry = _parse(path)
+    if key := command_disagreement(entry):
+        raise InputError(
+            f"{path}: command: disagrees with the entry's settings about '{key}'. "
+            "Write it again with `leaderboard add`."
+        )
+    return entry
+
+
+def _parse(path: Path) -> Entry:
     try:
         if path.is_symlink() or not path.is_file():
             raise InputError(f"{path}: is not a plain file. Give an entry's JSON file.")
         if path.stat().st_size > MOST_BYTES:
             raise InputError(f"{path}: is over 1 MiB, too large for an entry. Remove it.")
-        document = json.loads(path.read_bytes(), object_pairs_hook=_unrepeated)
+        document = json.loads(path.read_bytes(), object_pairs_hook=_refuse_repeated_keys)
         version = document.get("format") if isinstance(document, dict) else None
         if isinstance(version, int):
             check_format(version, path, FORMAT)
@@ -45,7 +57,7 @@ def read_board(folder: Path) -> dict[Path, Entry]:
     if not folder.is_dir():
         raise InputError(f"{folder}: there is no board here. Give --board, or add a run first.")
     entries: dict[Path, Entry] = {}
-    homes: dict[str, Path] = {}
+    paths_by_id: dict[str, Path] = {}
     problems = []
     for path in sorted(folder.rglob("*.json")):
         try:
@@ -53,18 +65,17 @@ def read_board(folder: Path) -> dict[Path, Entry]:
         except InputError as error:
             problems.append(str(error))
             continue
-        if (twin := homes.setdefault(entries[path].id, path)) != path:
-            problems.append(f"{path}: is a duplicate of {twin}. Remove one.")
+        if (first := paths_by_id.setdefault(entries[path].id, path)) != path:
+            problems.append(f"{path}: is a duplicate of {first}. Remove one.")
+    if len(problems) > _MOST_PROBLEMS_SHOWN:
+        problems[_MOST_PROBLEMS_SHOWN:] = [f"and {len(problems) - _MOST_PROBLEMS_SHOWN} more."]
     if problems:
-        more = len(problems) - _MOST_PROBLEMS_SHOWN
-        raise InputError(
-            "\n".join(problems[:_MOST_PROBLEMS_SHOWN] + [f"and {more} more."] * (more > 0))
-        )
+        raise InputError("\n".join(problems))
     return entries
 
 
 def add_entries(folder: Path, entries: Iterable[Entry], replace: bool) -> list[tuple[str, Path]]:
-    """Writes all or none. Returns what happened to each file."""
+    """Writes all the entries, or none if one is refused. Returns what happened to each file."""
     on_board = read_board(folder) if folder.exists() else {}
     known = {entry.id: (path, entry) for path, entry in on_board.items()}
     texts, outcomes = {}, []
@@ -99,7 +110,7 @@ def _holds(larger: Entry, smaller: Entry) -> bool:
     )
 
 
-def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A repeated key could show a reviewer one value and the board another."""
     if len(table := dict(pairs)) < len(pairs):
         raise ValueError("a key is repeated")

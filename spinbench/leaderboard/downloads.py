@@ -7,7 +7,6 @@ from spinbench.leaderboard.claims import full_title, spell
 from spinbench.leaderboard.entry import Entry
 from spinbench.leaderboard.standings import Table
 from spinbench.result_tables.formats import render, render_summaries
-from spinbench.result_tables.rows import Row
 from spinbench.result_tables.summary import Summary
 
 _ROWS_ON_A_PAGE = 35
@@ -28,7 +27,7 @@ def columns_of(table: Table) -> list[str]:
     return [name for name in rules.COLUMNS if any(name in s.metrics for s in table.standings)]
 
 
-def _rows(entry: Entry) -> Iterator[Row]:
+def _rows(entry: Entry) -> Iterator[dict[str, object]]:
     """As `spinbench results` gives them."""
     plugins = entry.plugins
     for run in entry.runs:

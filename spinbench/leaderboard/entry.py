@@ -1,5 +1,6 @@
 """The format of an entry: one row of a suite, with all its seeds."""
 
+import math
 import re
 import shlex
 from functools import cached_property
@@ -9,6 +10,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 
 from spinbench.hashing import digest
 from spinbench.leaderboard import rules
+from spinbench.leaderboard.added_settings import unused_additions
 from spinbench.leaderboard.privacy import local_paths
 from spinbench.options import Options
 from spinbench.settings import Settings
@@ -22,28 +24,34 @@ Fingerprint = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Number = Annotated[float, Field(gt=-1e100, lt=1e100)]
 
 
-class Plugin(Options):
+class PluginUsed(Options):
+    """A plugin as an entry records it: its name, the options in force, and its version."""
+
     name: Text
     options: dict[str, Any]
     version: Text
 
 
 class Plugins(Options):
-    task: Plugin
-    ood: list[Plugin]
-    model: Plugin
-    method: Plugin
-    prior: Plugin | None
-    pruner: Plugin | None
+    """All the plugins of an entry. A baseline has no prior, and most entries have no pruner."""
+
+    task: PluginUsed
+    ood: list[PluginUsed]
+    model: PluginUsed
+    method: PluginUsed
+    prior: PluginUsed | None
+    pruner: PluginUsed | None
 
 
 class Run(Options):
-    """One seed. `status` is "ok", "missing", or the failure."""
+    """The outcome of one seed. `status` is "ok", "missing", or the failure."""
 
     seed: NonNegativeInt
     status: Text
     metrics: dict[Text, Number] = {}
     still_improving: bool | None = None
+    flags: list[Text] | None = Field(default=None, exclude_if=lambda flags: flags is None)
+    """The warnings that the run gave. None in entries from before runs gave any."""
     tuned: Text | None = None
     seconds: Annotated[NonNegativeFloat, Field(lt=1e12)] | None = None
     data: dict[Text, Fingerprint] = {}
@@ -67,8 +75,21 @@ class Run(Options):
                 )
         return self
 
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        # A wrong prediction gives the true class at most a half, and so costs at least log 2.
+        least = (1 - self.metrics.get("accuracy", 1)) * math.log(2)
+        if "accuracy" in self.metrics and self.metrics["nll"] < least - 1e-6:
+            raise ValueError(
+                f"seed {self.seed} has nll = {self.metrics['nll']}, but its accuracy of "
+                f"{self.metrics['accuracy']} allows no less than {least:.4g}. Add the run again."
+            )
+        return self
+
 
 class Entry(Options):
+    """A submitted result: one row of a suite, its settings, and the outcome of each seed."""
+
     format: Literal[1]
     label: Text
     suite: Text
@@ -101,31 +122,36 @@ class Entry(Options):
             raise ValueError("runs: the seeds read different data. Run them again on the same.")
         if paths := local_paths([self.plugins.model_dump(), self.settings.dense.checkpoint]):
             raise ValueError(f"holds the local path {min(paths)}. Keep only the file's name.")
-        if not self.flags:
+        if unknown := {*self.fit_keys} - type(self.settings.fit).model_fields.keys():
+            raise ValueError(f"fit_keys: [fit] has no '{min(unknown)}'. Upgrade spinbench.")
+        if not self.command_options:
             raise ValueError(
                 "command: is not one that `leaderboard add` writes. Add the run again."
             )
         return self
 
     @cached_property
-    def flags(self) -> list[tuple[str, str]]:
-        """The command's flags, or none if it does anything else: readers paste it into a shell."""
+    def command_options(self) -> list[tuple[str, str]]:
+        """The command's `--set` and `--limit` options, each with its value.
+
+        Readers paste the command into a shell, so this is empty if it does anything else.
+        """
         try:
             words = shlex.split(self.command)
         except ValueError:
             words = []
         start, rest = words[: len(COMMAND_START)], words[len(COMMAND_START) :]
-        flags = list(zip(rest[::2], rest[1::2], strict=False))
+        options = list(zip(rest[::2], rest[1::2], strict=False))
         harmless = all(
-            (flag == "--limit" and value.isdecimal())
-            or (flag == "--set" and re.match(r"(?!plugins|benchmarks)[a-z]+=", value))
-            for flag, value in flags
+            (option == "--limit" and value.isdecimal())
+            or (option == "--set" and re.match(r"(?!plugins|benchmarks)[a-z_]+=", value))
+            for option, value in options
         )
         whole = start == COMMAND_START and len(rest) % 2 == 0 and shlex.join(words) == self.command
-        return flags if whole and harmless else []
+        return options if whole and harmless else []
 
     def fit_value(self, key: str) -> Any:
-        """None where the method does not read the key, and "tuned" where it was."""
+        """A `[fit]` setting: "tuned" if it was tuned, and None if the method does not read it."""
         if any(f"fit.{key}" in table or "fit" in table for table in self.tune.values()):
             return "tuned"
         return getattr(self.settings.fit, key) if key in self.fit_keys else None
@@ -143,9 +169,12 @@ class Entry(Options):
     @cached_property
     def id(self) -> str:
         """The same for the same label, settings and data, whatever the seeds and results."""
-        settings = self.settings.model_dump(mode="json", exclude={"fit", "evaluate"})
-        fit = {key: self.fit_value(key) for key in self.fit_keys}
-        evaluate = self.settings.evaluate.model_dump(exclude={"batch_size"})
+        unused = unused_additions(self.settings)
+        settings = self.settings.model_dump(mode="json", exclude=unused)
+        del settings["fit"]
+        fit = {key: self.fit_value(key) for key in self.fit_keys if key not in unused["fit"]}
+        evaluate = settings.pop("evaluate")
+        del evaluate["batch_size"]
         used = [self.protocol, self.plugins.model_dump(), self.sparsity, self.tune, self.partial]
         return digest([self.label, used, settings, fit, evaluate, self.data])[:12]
 

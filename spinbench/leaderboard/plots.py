@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from matplotlib.ticker import MaxNLocator
+
 from spinbench.leaderboard import rules
 from spinbench.leaderboard.standings import Standing, Table
 
@@ -26,12 +28,8 @@ class Axis:
         return round(100 * (value - self.low) / (self.high - self.low or 1), 1)
 
     def ticks(self) -> list[float]:
-        rough = (self.high - self.low) / 5 or 1
-        unit = 10.0 ** math.floor(math.log10(rough))
-        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
-        return [
-            n * step for n in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
-        ]
+        ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(self.low, self.high)
+        return [float(tick) for tick in ticks if self.low <= tick <= self.high]
 
 
 @dataclass(frozen=True)

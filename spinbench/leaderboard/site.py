@@ -79,5 +79,5 @@ def _settings(entry: Entry) -> Mapping[str, Mapping[str, object]]:
 
 
 def _lines(entry: Entry) -> str:
-    flags = [shlex.join(flag) for flag in entry.flags]
+    flags = [shlex.join(flag) for flag in entry.command_options]
     return " \\\n  ".join([shlex.join(COMMAND_START), *flags])

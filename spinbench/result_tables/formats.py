@@ -6,7 +6,7 @@ import json
 import re
 import textwrap
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from rich.cells import cell_len
 
@@ -132,7 +132,7 @@ def _latex_character(character: str) -> str:
     return character if latin or character in _LATEX_EXTRAS else f"(U+{ord(character):04X})"
 
 
-def csv_text(rows: Sequence[Row]) -> str:
+def csv_text(rows: Sequence[Mapping[str, object]]) -> str:
     def inert(value: object) -> object:
         # A spreadsheet would run such a cell as a formula.
         risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))

@@ -62,11 +62,9 @@ def test_verify_reproduces_an_entry_and_exposes_a_doctored_one(cli):
 
     entry = json.loads(path.read_text())
     entry["runs"][1]["metrics"]["nll"] /= 2
-    entry["settings"]["fit"]["epochs"] = 1
     path.write_text(json.dumps(entry))
     exposed = cli("leaderboard", "verify", path, "--device", "cpu", status=1).out
     assert "Seed 1: nll differs" in exposed
-    assert "other settings than the entry says" in exposed
 
 
 def test_verify_names_what_changed_about_the_machine_without_failing_for_it(cli):
@@ -173,6 +171,14 @@ BAD = {
         spoiled(lambda e: e.update(command=e["command"] + " --set 'plugins=[\"x.py\"]'")),
         "command",
     ),
+    "impossible": (
+        spoiled(lambda e: e["runs"][0]["metrics"].update(accuracy=0.5, nll=0.0003)),
+        "no less than 0.3466",
+    ),
+    "other epochs": (spoiled(lambda e: e["settings"]["fit"].update(epochs=9)), "about 'priors'"),
+    "other draws": (spoiled(lambda e: e["settings"]["evaluate"].update(samples=9)), "'evaluate'"),
+    "hidden limit": (spoiled(lambda e: e.update(command=e["command"] + " --limit 9")), "--limit"),
+    "unread key": (spoiled(lambda e: e["fit_keys"].append("speed")), "'speed'"),
     "unknown key": (spoiled(lambda e: e.update(rank=1)), "rank"),
 }
 

@@ -1,7 +1,10 @@
 import copy
 import json
+import math
 from pathlib import Path
 
+from spinbench.leaderboard.command import reproducing_command
+from spinbench.leaderboard.entry import Entry
 from support.suites import ROOT
 
 _TEMPLATE = json.loads(next(ROOT.glob("tests/leaderboard/format-1/*/gaussian-*.json")).read_text())
@@ -12,18 +15,40 @@ def made_up_entry(label, nlls, method="mean-field", prior="laplace", fit=None, *
     entry = copy.deepcopy(_TEMPLATE)
     first = entry["runs"][0]
     entry["plugins"]["method"]["name"] = method
-    entry["plugins"]["prior"] = prior and {"name": prior, "options": {}, "version": "1"}
+    options = {"std": 1.0} if prior == "gaussian" else {}
+    entry["plugins"]["prior"] = prior and {"name": prior, "options": options, "version": "1"}
     entry["settings"]["fit"] |= fit or {}
-    runs = [
-        {"seed": seed, "status": nll}
-        if isinstance(nll, str)
-        else {**first, "seed": seed, "metrics": {**first["metrics"], "nll": nll}}
-        for seed, nll in enumerate(nlls)
-    ]
-    return {**entry, "label": label, "seeds": list(range(len(nlls))), "runs": runs, **changes}
+    runs = []
+    for seed, nll in enumerate(nlls):
+        if isinstance(nll, str):
+            runs.append({"seed": seed, "status": nll})
+        else:
+            metrics = {**first["metrics"], "nll": nll, "accuracy": math.exp(-nll)}
+            runs.append({**copy.deepcopy(first), "seed": seed, "metrics": metrics})
+    entry |= {"label": label, "seeds": list(range(len(nlls))), "runs": runs, **changes}
+    return with_command(entry)
+
+
+def changed(entry, changes):
+    """Sets dotted keys. Those under `data` and `metrics` are set for every seed."""
+    for path, value in changes.items():
+        *parents, last = path.split(".")
+        for target in entry["runs"] if parents[:1] in (["data"], ["metrics"]) else [entry]:
+            for key in parents:
+                target = target[key]
+            target[last] = value
+    return with_command(entry)
+
+
+def with_command(entry):
+    return {**entry, "command": reproducing_command(entry, None)}
+
+
+def parsed(*entries):
+    return [Entry.model_validate_json(json.dumps(entry)) for entry in entries]
 
 
 def write_board(*entries, folder="leaderboard"):
     Path(folder).mkdir(exist_ok=True)
     for number, entry in enumerate(entries):
-        Path(folder, f"{number}.json").write_text(json.dumps(entry))
+        Path(folder, f"{number}.json").write_text(json.dumps(with_command(entry)))
