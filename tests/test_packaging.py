@@ -2,9 +2,10 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
-from support.suites import PRIORS, ROOT, stages
+from support.suites import ROOT, stages
 
 
 def test_a_wheel_built_from_the_sdist_runs_the_quick_suite_elsewhere(tmp_path):
@@ -22,7 +23,8 @@ def test_a_wheel_built_from_the_sdist_runs_the_quick_suite_elsewhere(tmp_path):
     first = spinbench("run", "suites/quick.toml", "--only", "seed=0")
     assert str(Path("site/spinbench/_suites/quick.toml")) in first.stderr
     rows = json.loads(spinbench("results", "runs/quick", "--format", "json").stdout)
-    assert {row["prior"] for row in rows} == {None, *PRIORS}
+    listed = tomllib.loads((ROOT / "suites/quick.toml").read_text())["priors"]
+    assert {row["prior"] for row in rows} == {None, *listed}
     assert min(row["accuracy"] for row in rows) >= 0.9
 
     stored = stages("runs/quick")

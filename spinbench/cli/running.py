@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from spinbench.cli.arguments import Data, Device, Epochs, Limit, Only, Out, Set, SuiteArgument
+from spinbench.cli.arguments import (
+    Data,
+    Device,
+    Epochs,
+    Limit,
+    Only,
+    Out,
+    Plugins,
+    Set,
+    SuiteArgument,
+)
 
 if TYPE_CHECKING:
     from spinbench.execution.session import Session
@@ -24,9 +34,15 @@ def run(
     assignments: Set = None,
     epochs: Epochs = None,
     limit: Limit = None,
+    plugins: Plugins = None,
     device: Device = "auto",
     jobs: Annotated[
-        int | None, Option(metavar="N", min=1, help="Worker processes.  [default: one per device]")
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            help="Worker processes.  [default: one per core for small models, else one]",
+        ),
     ] = None,
     compiled: Annotated[
         bool, Option("--compile", help="Train through torch.compile, with CUDA graphs on a GPU.")
@@ -44,7 +60,7 @@ def run(
         from spinbench.launch.start import Resources, launch
         from spinbench.result_tables.formats import render
 
-        session = _open_session(suite, out, data, only, assignments, epochs, limit)
+        session = _open_session(suite, out, data, only, assignments, epochs, limit, plugins)
         resources = Resources(device, jobs, compiled, executor, machine)
         rows = launch(session, resources, say=lambda line: print(line, file=sys.stderr))
     except KeyboardInterrupt:
@@ -63,11 +79,13 @@ def plan(
     assignments: Set = None,
     epochs: Epochs = None,
     limit: Limit = None,
+    plugins: Plugins = None,
 ) -> None:
     """Show what would run, what is shared and what is cached."""
     from spinbench.cli.listings import describe_plan
 
-    print(describe_plan(_open_session(suite, out, data, only, assignments, epochs, limit)))
+    session = _open_session(suite, out, data, only, assignments, epochs, limit, plugins)
+    print(describe_plan(session))
 
 
 def prepare(
@@ -78,11 +96,12 @@ def prepare(
     assignments: Set = None,
     epochs: Epochs = None,
     limit: Limit = None,
+    plugins: Plugins = None,
 ) -> None:
     """Fetch and check a suite's data, so that it can then run offline."""
     from spinbench.cli.listings import describe_splits
 
-    session = _open_session(suite, out, data, only, assignments, epochs, limit)
+    session = _open_session(suite, out, data, only, assignments, epochs, limit, plugins)
     print(describe_splits(session.prepare()))
 
 
@@ -94,10 +113,13 @@ def _open_session(
     assignments: list[str] | None,
     epochs: int | None,
     limit: int | None,
+    plugins: list[Path] | None,
 ) -> "Session":
     from spinbench.execution.request import Request
     from spinbench.execution.session import Session
     from spinbench.suite.flags import parse_assignments, parse_selection
 
     selection, overrides = parse_selection(only or ()), parse_assignments(assignments or ())
-    return Session(Request(suite, out, data, selection, overrides, epochs, limit))
+    # Absolute, since a Slurm job's setup lines may change its working folder.
+    files = tuple(file.expanduser().absolute() for file in plugins or ())
+    return Session(Request(suite, out, data, selection, overrides, epochs, limit, files))

@@ -1,129 +1,171 @@
-"""Worker processes on this machine, which take stages as they become ready."""
+"""Sharing stages between this process and worker processes on this machine."""
 
-import os
-import pickle
-import subprocess
-import sys
+import logging
 import threading
-from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from queue import SimpleQueue
-from typing import IO, Any, cast
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 
 from spinbench.contracts.hooks import StageEvent
+from spinbench.errors import InputError
+from spinbench.execution.allocator import keeping_freed_memory
 from spinbench.execution.plan import Stage
 from spinbench.execution.session import Session
 from spinbench.launch.assignment import Assignment
+from spinbench.launch.backlog import Backlog
+from spinbench.launch.messages import Order
+from spinbench.launch.runner import StageRunner
 from spinbench.launch.schedule import Schedule
+from spinbench.launch.worker_process import WorkerProcess
 
 _TRIES = 2
-_SECONDS_TO_EXIT = 30
-
-
-class _Worker:
-    def __init__(self, assignment: Assignment, inbox: "SimpleQueue[tuple[_Worker, Any]]") -> None:
-        self.assignment = assignment
-        self.stage: Stage | None = None
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(assignment.threads))
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "spinbench.launch.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**os.environ, **threads, "PYTHONPATH": os.pathsep.join(sys.path)},
-            # Ctrl-C reaches the parent alone, which then stops the workers.
-            start_new_session=True,
-        )
-        self.send(pickle.dumps(assignment))
-        threading.Thread(target=self._relay, args=(inbox,), daemon=True).start()
-
-    def send(self, order: object) -> None:
-        # The death of a worker shows in its replies.
-        with suppress(OSError):
-            stream = cast(IO[bytes], self.process.stdin)
-            stream.write(pickle.dumps(order))
-            stream.flush()
-
-    def stop(self, patience: float = 0) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(patience)
-        self.process.kill()
-        self.process.wait()
-        with suppress(OSError):
-            cast(IO[bytes], self.process.stdin).close()
-
-    def _relay(self, inbox: "SimpleQueue[tuple[_Worker, Any]]") -> None:
-        with cast(IO[bytes], self.process.stdout) as stream, suppress(Exception):
-            while True:
-                inbox.put((self, pickle.load(stream)))
-        inbox.put((self, None))
+# A run that is over by then starts no helper.
+_SECONDS_BEFORE_HELPERS = 2.0
+_log = logging.getLogger("spinbench")
 
 
 class Pool:
-    """A worker is started for an assignment only once there is a stage for it."""
+    """Runs the stages that some goals need, once, in processes that take them as they get ready.
+
+    Each worker process is attended by a thread of this one, and is started only when a stage is
+    ready that no other process is free to take.
+    """
 
     def __init__(
-        self,
-        session: Session,
-        assignments: Sequence[Assignment],
-        observer: Callable[[StageEvent], None],
+        self, session: Session, goals: Sequence[Stage], observer: Callable[[StageEvent], None]
     ) -> None:
         self._session, self._observer = session, observer
-        self._unstarted = list(assignments)
-        self._workers: list[_Worker] = []
-        self._inbox: SimpleQueue[tuple[_Worker, Any]] = SimpleQueue()
-        self._deaths: Counter[Stage] = Counter()
+        self._backlog = Backlog(Schedule(session, goals))
+        self._workers: list[WorkerProcess] = []
+        self._threads: list[threading.Thread] = []
+        self._errors: list[BaseException] = []
+        self._starting = threading.Lock()
 
-    def run(self, goals: Sequence[Stage]) -> None:
-        schedule = Schedule(self._session, goals)
+    def run_in_workers(self, assignments: Sequence[Assignment]) -> None:
+        """This process trains nothing, so no stage can bring it down."""
+        with self._stopping_workers():
+            for assignment in assignments:
+                if self._backlog.wait_for_surplus():
+                    self._backlog.add_taker()
+                    self._in_background(partial(self._attend, assignment))
+            self._backlog.closed.wait()
+
+    def run_here(self, runner: StageRunner, helpers: Sequence[Assignment] = ()) -> None:
+        """This process trains from the start, and helpers join it if the run goes on for long.
+
+        A helper is a worker that nobody asked for. The run never waits for one to start, and
+        does without one that cannot.
+        """
+        with self._stopping_workers(), keeping_freed_memory():
+            self._backlog.add_taker()
+            if helpers:
+                self._in_background(partial(self._recruit, helpers))
+            stage = self._backlog.take()
+            while stage and not runner.has_lost_device:
+                runner.run(stage)
+                stage = self._backlog.take(ended=stage)
+            if stage:
+                # Only a new process can use the device again, so a worker takes this one's place.
+                runner.assignment.require_portable("The device has failed, so a worker must go on")
+                self._attend(runner.assignment, first=stage)
+
+    def _recruit(self, helpers: Sequence[Assignment]) -> None:
+        self._backlog.closed.wait(_SECONDS_BEFORE_HELPERS)
+        for assignment in helpers:
+            if example := self._backlog.wait_for_surplus():
+                self._backlog.add_taker()
+                self._in_background(partial(self._attend_helper, assignment, example))
+
+    def _attend_helper(self, assignment: Assignment, example: Stage) -> None:
+        """A helper that fails to start still counts as free, so no other is tried in its place."""
         try:
-            while self._hand_out(schedule):
-                self._await_an_end(schedule)
-            # Asked to leave, so that their loggers can flush.
-            for worker in self._workers:
-                worker.send(None)
-            for worker in self._workers:
-                worker.stop(_SECONDS_TO_EXIT)
-        finally:
-            for worker in self._workers:
-                worker.stop()
+            worker = self._start(assignment)
+            order = Order(example.name, only_warm_up=True)
+            is_ready = worker and worker.carry_out(order, self._observer)
+        except (InputError, OSError) as error:
+            _log.warning("A worker could not start, and the run goes on without it (%s).", error)
+            return
+        if is_ready:
+            self._attend(assignment, worker)
 
-    def _hand_out(self, schedule: Schedule) -> bool:
-        """Returns whether any worker is busy."""
-        idle = [worker for worker in self._workers if worker.stage is None]
-        while (idle or self._unstarted) and (stage := schedule.take()):
-            if not idle:
-                self._workers.append(_Worker(self._unstarted.pop(0), self._inbox))
-            worker = idle.pop(0) if idle else self._workers[-1]
-            worker.stage = stage
-            worker.send(stage.name)
-        return any(worker.stage for worker in self._workers)
+    def _attend(
+        self,
+        assignment: Assignment,
+        worker: WorkerProcess | None = None,
+        first: Stage | None = None,
+    ) -> None:
+        """Hand stages to a worker, and to those that replace it, until none is left."""
+        stage = first or self._backlog.take()
+        while stage:
+            worker = self._run_in_worker(stage, assignment, worker)
+            stage = self._backlog.take(ended=stage)
 
-    def _await_an_end(self, schedule: Schedule) -> None:
-        worker, message = self._inbox.get()
-        while isinstance(message, StageEvent):
-            self._observer(message)
-            worker, message = self._inbox.get()
-        if isinstance(message, Exception):
-            raise message
-        stage, worker.stage = worker.stage, None
-        if message is None:
-            worker.stop(_SECONDS_TO_EXIT)
-            self._workers.remove(worker)
-            self._unstarted.append(worker.assignment)
-        if stage and message is None and not self._gives_up(stage, worker):
-            schedule.give_back(stage)
-        elif stage:
-            schedule.end(stage)
+    def _run_in_worker(
+        self, stage: Stage, assignment: Assignment, worker: WorkerProcess | None
+    ) -> WorkerProcess | None:
+        """Returns the worker if it can take another stage.
 
-    def _gives_up(self, stage: Stage, worker: _Worker) -> bool:
-        """A stage whose worker died resumes in a new one, unless it is what kills them."""
-        self._deaths[stage] += 1
-        if self._deaths[stage] < _TRIES:
-            return False
-        code = worker.process.returncode
-        cause = f"signal {-code}, perhaps for lack of memory" if code < 0 else f"status {code}"
+        A stage whose worker died resumes in a new one, unless it is what kills them.
+        """
+        for _ in range(_TRIES):
+            worker = worker or self._start(assignment)
+            if worker is None:
+                return None
+            done = worker.carry_out(Order(stage.name), self._observer)
+            if done and not done.has_lost_device:
+                return worker
+            worker.dismiss()
+            if done or self._backlog.closed.is_set():
+                return None
+            cause, worker = worker.cause_of_death(), None
         status = f"failed in {stage.kind}: its worker ended twice, with {cause}"
-        self._session.folder.stage(stage.name).fail(status, status, worker.assignment.attempt)
+        self._session.folder.stage(stage.name).fail(status, status, assignment.attempt)
         self._observer(StageEvent("failed", stage.kind, stage.key, stage.title, message=status))
-        return True
+        return None
+
+    def _start(self, assignment: Assignment) -> WorkerProcess | None:
+        """None once the pool is stopping."""
+        with self._starting:
+            if self._backlog.closed.is_set():
+                return None
+            self._workers.append(WorkerProcess(assignment))
+            return self._workers[-1]
+
+    def _in_background(self, work: Callable[[], None]) -> None:
+        """An error in the thread stops the pool, which then raises it."""
+
+        def guarded() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self._errors.append(error)
+                self._backlog.close()
+
+        with self._starting:
+            thread = threading.Thread(target=guarded, daemon=True)
+            thread.start()
+            self._threads.append(thread)
+
+    @contextmanager
+    def _stopping_workers(self) -> Iterator[None]:
+        try:
+            yield
+            if self._errors:
+                raise self._errors[0]
+            self._stop(gently=True)
+        except BaseException:
+            self._stop(gently=False)
+            raise
+
+    def _stop(self, gently: bool) -> None:
+        with self._starting:
+            self._backlog.close()
+        for worker in self._workers:
+            if not (gently and worker.has_trained):
+                worker.kill()
+        for thread in self._threads:
+            thread.join()
+        # Side by side, since Python takes about a second to exit once it has imported torch.
+        with ThreadPoolExecutor(max(1, len(self._workers))) as threads:
+            list(threads.map(lambda worker: worker.dismiss(), self._workers))

@@ -1,6 +1,7 @@
 """A run's progress on stderr: live bars on a terminal, plain lines anywhere else."""
 
 import sys
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Self
@@ -19,12 +20,13 @@ _NETWORK_VALUES = {"sparsity": "sparsity", "validation_nll": "val NLL"}
 
 
 class Progress:
-    """An observer of the stages that are outstanding. Use it as a context manager."""
+    """Shows the events of a run's outstanding stages. Use it as a context manager."""
 
     def __init__(self, stages: Sequence[Stage]) -> None:
         self._stages = {stage.key: stage for stage in stages}
         self._epochs_left = {stage.key: stage.epochs for stage in stages}
         self._epochs_done = 0
+        self._lock = threading.Lock()
         self._began = self._last_line = time.monotonic()
         self._running: dict[str, bars.TaskID] = {}
         self._last_epoch: dict[str, str] = {}
@@ -53,6 +55,11 @@ class Progress:
             self._bars.stop()
 
     def __call__(self, event: StageEvent) -> None:
+        # Each worker's events arrive on a thread of their own.
+        with self._lock:
+            self._show(event)
+
+    def _show(self, event: StageEvent) -> None:
         if event.type == "started":
             if event.key not in self._running:
                 bar = self._bars.add_task(event.title, total=event.epochs or None, note="")
@@ -70,7 +77,7 @@ class Progress:
         if event.key in self._epochs_left:
             self._epochs_left[event.key] = event.epochs - event.epoch
         values = {name: value for name, value in event.values.items() if value or name != "kl"}
-        note = f"{event.epoch}/{event.epochs}  {_spell(values, _EPOCH_VALUES)}"
+        note = f"{event.epoch}/{event.epochs}  {_listed(values, _EPOCH_VALUES)}"
         self._last_epoch[event.key] = f"epoch {note}"
         self._bars.update(self._running[event.key], completed=event.epoch, note=note)
         if not self._live and time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
@@ -84,11 +91,11 @@ class Progress:
             self._say(f"[{self._position()}] {event.title}  {event.message}", style="red")
             return
         if event.kind == "evaluate":
-            outcome = _spell(event.values, _SCORE_VALUES)
+            outcome = _listed(event.values, _SCORE_VALUES)
         elif event.kind == "fit":
             outcome = self._last_epoch.get(event.key, "")
         else:
-            outcome = _spell(event.values, _NETWORK_VALUES)
+            outcome = _listed(event.values, _NETWORK_VALUES)
         if outcome and not (self._live and event.kind == "fit"):
             left = "" if self._live else self._time_left()
             self._say(f"[{self._position()}] {event.title}  {outcome}  {left}".rstrip())
@@ -121,5 +128,6 @@ class Progress:
         self._console.print(line, style=style if self._live else None, soft_wrap=True)
 
 
-def _spell(values: Mapping[str, float], names: Mapping[str, str]) -> str:
+def _listed(values: Mapping[str, float], names: Mapping[str, str]) -> str:
+    """The values that `names` has a word for, each after its word."""
     return "  ".join(f"{word} {values[key]:.4g}" for key, word in names.items() if key in values)

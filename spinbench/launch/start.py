@@ -1,31 +1,41 @@
-"""Running a request from start to end: in this process, in workers, or on a cluster."""
+"""Running a request from start to end: on this machine, or on a cluster."""
 
+import logging
 import uuid
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
+from spinbench.contracts.hooks import StageEvent
 from spinbench.errors import InputError
-from spinbench.execution.allocator import keeping_freed_memory
-from spinbench.execution.device import Runtime, choose_device
-from spinbench.execution.executor import Executor
-from spinbench.execution.plan import with_ancestors
+from spinbench.execution.device import choose_device, named_device, own_randomness
+from spinbench.execution.plan import Stage, with_ancestors
 from spinbench.execution.session import Session
 from spinbench.launch.assignment import Assignment
-from spinbench.launch.machine import read_slurm_settings
-from spinbench.launch.pool import Pool
+from spinbench.launch.capacity import usable_cores
+from spinbench.launch.forecast import Hardware, long_run_notice
+from spinbench.launch.local import (
+    Phase,
+    in_turn,
+    plan_phases,
+    run_phases_here,
+    run_phases_in_workers,
+)
+from spinbench.launch.machine import SlurmSettings, read_slurm_settings
 from spinbench.launch.progress import Progress
 from spinbench.launch.slurm import Cluster, require_slurm
 from spinbench.result_tables.rows import Row
 from spinbench.training.step import check_compiler
 
+_log = logging.getLogger("spinbench")
+
 
 @dataclass(frozen=True)
 class Resources:
-    """Where to run. Nothing here enters a key."""
+    """The hardware that a command asks to run on. Nothing here enters a key."""
 
     device: str = "auto"
     jobs: int | None = None
@@ -40,47 +50,67 @@ def launch(
     progress: bool = True,
     say: Callable[[str], None] = lambda _: None,
 ) -> list[Row]:
-    """A stage's failure ends up in its rows."""
-    runners = {"local": _run_here, "slurm": _run_on_slurm}
+    """Run what is left of a session, and return its rows. A stage's failure ends up in them."""
+    runners = {"local": _run_on_this_machine, "slurm": _run_on_slurm}
     if resources.executor not in runners:
         raise InputError(f"--executor: must be local or slurm, not {resources.executor!r}.")
     runners[resources.executor](session, resources, progress, say)
     return session.rows()
 
 
-def _run_here(
+def _run_on_this_machine(
     session: Session, resources: Resources, progress: bool, say: Callable[[str], None]
 ) -> None:
-    devices = [choose_device(name.strip()) for name in str(resources.device).split(",")]
-    jobs = len(devices) if resources.jobs is None else resources.jobs
-    if not isinstance(jobs, int) or jobs < len(devices):
+    devices, jobs = _local_devices(resources), resources.jobs
+    cores = usable_cores()
+    on_gpu = devices[0].type != "cpu"
+    _warn_if_long(session, Hardware(on_gpu, len(devices) if on_gpu else cores))
+    # Now that CUDA has started, its generators can be given back too.
+    with own_randomness():
+        if resources.compiled:
+            check_compiler(devices[0])
+        session.prepare()
+        goals = session.begin()
+    session.forget_failures(goals)
+
+    whole = Assignment(
+        session.settled_request(),
+        attempt=uuid.uuid4().hex,
+        device=str(devices[0]),
+        compiled=resources.compiled,
+        threads=torch.get_num_threads(),
+    )
+    trains_here = (jobs or len(devices)) == 1
+    if not trains_here:
+        whole.require_portable("Several jobs or devices need worker processes")
+    if jobs is None:
+        phases = plan_phases(session, goals, whole, devices, cores)
+    else:
+        phases = [Phase(goals, in_turn(whole, devices, jobs))]
+    say(f"Running {session.suite.path} on {_where(devices, phases)} in {session.folder.path}")
+    with _observer(_outstanding(session, goals), progress) as observer:
+        if trains_here:
+            run_phases_here(session, phases, whole, observer)
+        else:
+            run_phases_in_workers(session, phases, observer)
+
+
+def _local_devices(resources: Resources) -> list[torch.device]:
+    names = [name.strip() for name in str(resources.device).split(",")]
+    # Several devices are tried by their own workers, since a card may admit only one process.
+    devices = [choose_device(names[0])] if len(names) == 1 else list(map(named_device, names))
+    jobs = resources.jobs
+    if jobs is not None and (not isinstance(jobs, int) or jobs < len(devices)):
         raise InputError(f"--jobs: must be at least {len(devices)}, one for each device.")
     if resources.machine:
         raise InputError("--machine: is for --executor slurm. Add that, or drop it.")
-    if resources.compiled:
-        check_compiler(devices[0])
-    session.warn_if_slow(devices[0])
-    session.prepare()
-    goals, attempt = session.begin(), uuid.uuid4().hex
-    session.forget_failures(goals)
-    where = ", ".join(map(str, devices)) + f" with {jobs} workers" * (jobs > 1)
-    say(f"Running {session.suite.path} on {where} in {session.folder.path}")
+    return devices
 
-    outstanding = with_ancestors(goals, skip=session.is_stored)
-    with Progress(outstanding) if progress else nullcontext(lambda _: None) as observer:
-        if jobs == 1:
-            runtime = Runtime(devices[0], resources.compiled)
-            with keeping_freed_memory():
-                Executor(session, runtime, attempt, observer).run(goals)
-            return
-        request, threads = session.settled_request(), max(1, torch.get_num_threads() // jobs)
-        assignments = [
-            Assignment(
-                request, attempt, str(devices[n % len(devices)]), resources.compiled, threads
-            )
-            for n in range(jobs)
-        ]
-        Pool(session, assignments, observer).run(goals)
+
+def _where(devices: Sequence[torch.device], phases: Sequence[Phase]) -> str:
+    names = ", ".join(map(str, devices))
+    processes = max((len(phase.assignments) for phase in phases), default=1)
+    return f"{names} with up to {processes} workers" if processes > 1 else names
 
 
 def _run_on_slurm(
@@ -91,18 +121,49 @@ def _run_on_slurm(
         if resources.jobs < 1:
             raise InputError("--jobs: must be at least 1.")
         settings = settings.model_copy(update={"max_jobs": resources.jobs})
-    if resources.device not in ("auto", "cpu", "cuda"):
-        raise InputError("--device: under Slurm it is auto, cpu or cuda. Slurm chooses the GPU.")
+    devices = _devices_of_a_job(resources.device, settings)
     require_slurm()
+    on_gpu = devices != ["cpu"]
+    units = settings.max_jobs * (len(devices) if on_gpu else settings.cpus)
+    _warn_if_long(session, Hardware(on_gpu, units))
     session.prepare()
     goals = session.begin()
-    # Never "auto": a job must not take a GPU that it was not given, nor quietly do without one.
-    device = {"auto": "cuda" if settings.gpus else "cpu"}.get(resources.device, resources.device)
-    request, attempt = session.settled_request(), uuid.uuid4().hex
-    assignment = Assignment(request, attempt, device, resources.compiled, settings.cpus, True)
-    cluster = Cluster(session, settings, assignment)
-    outstanding = with_ancestors(goals, skip=session.is_stored)
+    assignment = Assignment(
+        session.settled_request(),
+        attempt=uuid.uuid4().hex,
+        device=",".join(devices),
+        compiled=resources.compiled,
+        threads=settings.cpus,
+        rechecks_data=True,
+    )
+    assignment.require_portable("Slurm runs the stages on its nodes")
+    cluster, outstanding = Cluster(session, settings, assignment), _outstanding(session, goals)
     numbers = cluster.submit(goals)
     say(f"Submitted {len(numbers)} Slurm jobs for {session.folder.path}: {' '.join(numbers)}")
-    with Progress(outstanding) if progress else nullcontext(lambda _: None) as observer:
+    with _observer(outstanding, progress) as observer:
         cluster.follow(goals, observer)
+
+
+def _devices_of_a_job(device: str, settings: SlurmSettings) -> list[str]:
+    """Never "auto": a job must not take a GPU that it was not given, nor quietly do without one."""
+    if device not in ("auto", "cpu", "cuda"):
+        raise InputError("--device: under Slurm it is auto, cpu or cuda. Slurm chooses the GPU.")
+    if device == "cpu" or (device == "auto" and not settings.gpus):
+        return ["cpu"]
+    return [f"cuda:{index}" for index in range(max(1, settings.gpus))]
+
+
+def _warn_if_long(session: Session, hardware: Hardware) -> None:
+    """Call it before `prepare`, which may download for a long time."""
+    if notice := long_run_notice(session, hardware):
+        _log.warning(notice)
+
+
+def _outstanding(session: Session, goals: Sequence[Stage]) -> list[Stage]:
+    return with_ancestors(goals, skip=session.is_stored)
+
+
+def _observer(
+    stages: Sequence[Stage], shown: bool
+) -> AbstractContextManager[Callable[[StageEvent], None]]:
+    return Progress(stages) if shown else nullcontext(lambda _: None)

@@ -1,16 +1,16 @@
-"""A worker process. It reads an Assignment and then stage names, and writes back what happens.
+"""The program that a worker process runs. `messages` describes what it reads and writes."""
 
-Both streams are pickles between a parent and its own child.
-"""
-
+import logging
 import os
 import pickle
 import sys
 import threading
+from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
 
 from spinbench.errors import InputError
+from spinbench.launch.messages import Done
 
 
 def main() -> None:
@@ -28,12 +28,32 @@ def main() -> None:
             os._exit(1)
 
     try:
-        with pickle.loads(orders.get()).runner(reply) as run:
-            while name := orders.get():
-                run(name)
-                reply(name)
+        _serve(orders, reply)
     except (InputError, OSError) as error:
         reply(error)
+
+
+def _serve(orders: "SimpleQueue[Any]", reply: Callable[[object], None]) -> None:
+    # Imported only now that `_listen` is watching the parent, since torch takes seconds.
+    from spinbench.execution.allocator import keeping_freed_memory
+    from spinbench.execution.device import choose_device
+    from spinbench.execution.session import Session
+    from spinbench.launch.runner import StageRunner, stages_by_name
+
+    assignment = pickle.loads(orders.get())
+    # The command has already given every warning about the suite and its data.
+    logging.disable(logging.WARNING)
+    choose_device(assignment.device)
+    session = Session(assignment.request)
+    runner, planned = StageRunner(session, assignment, reply), stages_by_name(session)
+    with keeping_freed_memory():
+        while order := orders.get():
+            if order.only_warm_up:
+                runner.warm_up(planned(order.stage))
+            else:
+                logging.disable(logging.NOTSET)
+                runner.run(planned(order.stage))
+            reply(Done(runner.has_lost_device))
 
 
 def _listen(orders: "SimpleQueue[Any]") -> None:

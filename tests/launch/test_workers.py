@@ -6,8 +6,6 @@ import time
 from pathlib import Path
 
 import pytest
-import torch
-from spinbench.parallel import launch
 
 from support.processes import (
     epochs,
@@ -19,7 +17,6 @@ from support.processes import (
     wait_for,
     watched_suite,
 )
-from support.suites import write_suite
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
 
@@ -91,18 +88,6 @@ def test_a_failure_or_a_dying_worker_blocks_only_its_descendants(cli):
     assert "0 running, 0 waiting, 2 failed, 10 blocked" in status
     logs = [Path(line.removeprefix("  log: ")) for line in status.splitlines() if "log: " in line]
     assert ["no masks today" in log.read_text() for log in logs] == [True, False]
-
-
-def test_workers_take_devices_in_turn_and_divide_the_threads(cli, monkeypatch):
-    seen = []
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 7)
-    monkeypatch.setattr(launch.Pool, "run", lambda pool, _: seen.extend(pool._unstarted))
-    assert "at least 2" in cli.refusal(
-        "run", write_suite(), "--device", "cuda:0,cuda:1", "--jobs", "1"
-    )
-    cli("run", "suite.toml", "--device", "cuda:0,cuda:1", "--jobs", "3", status=1)
-    assert [(a.device, a.threads) for a in seen] == [("cuda:0", 2), ("cuda:1", 2), ("cuda:0", 2)]
 
 
 @pytest.mark.gpu

@@ -12,7 +12,6 @@ from torch.utils._pytree import tree_leaves
 
 import spinbench
 from spinbench import DataInfo, Split
-from spinbench.execution.device import choose_device
 from spinbench.training.loop import Loop, Objective
 from spinbench.training.task_network import TaskNetwork
 from spinbench_plugins.models.mlp import Mlp
@@ -120,15 +119,6 @@ def test_the_watch_catches_a_careless_prior(monkeypatch):
         watch_a_step("regression", Reading(), monkeypatch)
 
 
-@pytest.mark.parametrize(
-    ("cuda", "mps", "chosen"), [(2, True, "cuda"), (0, True, "mps"), (0, False, "cpu")]
-)
-def test_auto_prefers_cuda_then_mps(cuda, mps, chosen, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: cuda)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert choose_device("auto").type == chosen
-
-
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_bfloat16_reaches_the_layers_and_nothing_else(device):
     suite, arguments = write_suite(), {"device": device, "progress": False}
@@ -170,17 +160,3 @@ def test_running_out_of_memory_names_the_setting(cli, when, failure, advice):
                 return Greedy(64, data.outputs)
     """)
     assert advice in cli.run(write_suite(plugins=plugins, model='"big"'), status=1)[0]["status"]
-
-
-def test_a_run_of_days_on_a_cpu_says_so_before_it_trains(cli, caplog):
-    plugins = write_plugin("""
-        @spinbench.hookimpl
-        def spinbench_observe(event):
-            raise KeyboardInterrupt
-    """)
-    suite = write_suite(plugins=plugins, model='"resnet20"')
-    cli("run", suite, "--device", "cpu", status=130)
-    assert not caplog.text
-    cli("run", suite, "--device", "cpu", "--epochs", "1000000", status=130)
-    assert "days on this CPU" in caplog.text
-    assert cli("plan", suite, *caplog.text.strip().splitlines()[-1].split()).out

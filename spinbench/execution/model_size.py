@@ -1,0 +1,52 @@
+"""How much arithmetic a model does on one row, which decides how it shares a machine."""
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from spinbench.contracts.model import Model
+from spinbench.contracts.task import DataInfo
+from spinbench.data.catalog import Catalog
+from spinbench.execution.device import own_randomness
+from spinbench.execution.plan import Stage
+
+# An MLP of a million weights. The MLP on MNIST does 0.4 million, and ResNet-20 on CIFAR 81 million.
+_MOST_OPERATIONS_OF_A_SMALL_MODEL = 2_000_000
+
+
+def operations_per_row(model: Model, info: DataInfo) -> int | None:
+    """Floating-point operations in a forward pass. None for a model that cannot run without data.
+
+    Drawing a weight is work too, so every weight counts even where the pass skips it.
+    """
+    dtype = torch.int64 if info.as_is == "int64" else torch.float32
+    try:
+        with own_randomness():
+            network = model.build(info).eval().to("meta")
+        with FlopCounterMode(display=False) as counter, torch.no_grad():
+            network(torch.empty(1, *info.input_shape, dtype=dtype, device="meta"))
+    except Exception:
+        return None
+    weights = sum(parameter.numel() for parameter in network.parameters())
+    return max(int(counter.get_total_flops()), 2 * weights)
+
+
+def is_small(operations: int | None) -> bool:
+    """Whether a model gains more from running beside others than from further threads."""
+    return operations is not None and operations <= _MOST_OPERATIONS_OF_A_SMALL_MODEL
+
+
+class ModelSizes:
+    """Tells the stages of small models from the others, measuring each model once."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._operations: dict[tuple[str, DataInfo], int | None] = {}
+
+    def is_small(self, stage: Stage) -> bool:
+        """It depends on the stage's model and on the shape of its data, and on nothing else."""
+        experiment = stage.experiment
+        info = self._catalog.info(stage.splits["train"], experiment.settings.inputs)
+        key = (experiment.model.title, info)
+        if key not in self._operations:
+            self._operations[key] = operations_per_row(experiment.model.plugin, info)
+        return is_small(self._operations[key])
