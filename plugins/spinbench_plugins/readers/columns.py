@@ -17,6 +17,7 @@ MOST_CATEGORIES = 100
 _BLANKS = ["", "na", "n/a", "#n/a", "nan", "null", "\\n"]
 _BLANKS_AMONG_NUMBERS = [*_BLANKS, "-", "?"]
 _FEW_VALUES = 20
+_FEWEST_REPEATS = 5
 _WITH_UNIT = r"[-+]?\pN[\pN.,]* ?[^\pN\s]{1,6}"
 _DECORATED_NUMBER = r"[-+\x{2212}($€£']*[.,]?\p{Nd}[\p{Nd}.,' ]*(e[-+]?\d+)?[ %)$€£-]*"
 # By decimal mark. The other mark, a space or an apostrophe may group the thousands.
@@ -61,22 +62,25 @@ class ColumnReader:
         cells = self.table.columns[name]
         if (plain := self._plain_numbers(name)) is not None:
             return plain
-        if _is_stored_date(cells):
-            if allow_dates and not _suits_indicators(cells.drop_null()):
-                return self.dates(name)
-            return self.categories(name)
-        texts = _blank_as_null(_as_text(cells)).drop_null()
-        if _is_most(_matching(texts, dates.PATTERN)):
-            if allow_dates and not _suits_indicators(texts):
-                return self.dates(name)
-            return self.categories(name)
+        if _is_stored_date(cells) and allow_dates and len(cells.unique()) > MOST_CATEGORIES + 1:
+            return self.dates(name)
+        column = self.categories(name)
+        labels = _blank_as_null(pa.array(column.labels, pa.string()))
+        counts = np.bincount(column.values) * np.asarray(labels.is_valid())
+
+        def mostly(pattern: str) -> bool:
+            return bool(2 * counts[_matching(labels, pattern)].sum() >= counts.sum())
+
+        if counts.any() and (_is_stored_date(cells) or mostly(dates.PATTERN)):
+            # A few dates that recur all through, as a survey's waves do, stay categories.
+            recurring = counts[counts > 0]
+            few = len(recurring) <= MOST_CATEGORIES and recurring.min() >= _FEWEST_REPEATS
+            return self.dates(name) if allow_dates and not few else column
         pattern = _DECORATED_NUMBER
         # 1st, 2nd and 3rd are categories. Hundreds of values such as 1.5kg are not.
-        if len(texts.unique()) > _FEW_VALUES:
+        if np.count_nonzero(counts) > _FEW_VALUES:
             pattern += f"|{_WITH_UNIT}"
-        if not len(texts) or _is_most(_matching(texts, pattern)):
-            return self.numbers(name)
-        return self.categories(name)
+        return self.numbers(name) if mostly(pattern) else column
 
     def categories(self, name: str) -> Column:
         cells = self.table.columns[name]
@@ -164,11 +168,11 @@ class ColumnReader:
         point_may_group = self.decimal == "," or (self.table.separator == ";" and not self.decimal)
         if point_may_group and pc.any(pc.match_substring(cells, ".")).as_py():
             return None
-        try:
-            parsed = _blank_as_null(cells).cast(pa.float64())
-        except pa.ArrowInvalid:
+        # The first cells rule out most columns of text at little cost.
+        if _finite_floats(_blank_as_null(cells[:100])) is None:
             return None
-        if pc.all(pc.is_finite(parsed)).as_py() is False:
+        parsed = _finite_floats(cells)
+        if parsed is None and (parsed := _finite_floats(_blank_as_null(cells))) is None:
             return None
         return Column("number", np.asarray(parsed.fill_null(np.nan)), notation=".")
 
@@ -212,14 +216,13 @@ def _matching(texts: Any, pattern: str) -> NDArray[Any]:
     return np.asarray(found.fill_null(False), dtype=bool)
 
 
-def _is_most(matches: NDArray[Any]) -> bool:
-    return bool(len(matches) and 2 * matches.sum() >= len(matches))
-
-
-def _suits_indicators(cells: Any) -> bool:
-    """Whether a few values recur all through, as the dates of a survey's waves do."""
-    counts = np.asarray(cells.value_counts().field("counts"))
-    return bool(0 < len(counts) <= MOST_CATEGORIES and counts.min() >= 5)
+def _finite_floats(texts: Any) -> Any:
+    """The texts as pyarrow reads them, or None unless all are finite numbers."""
+    try:
+        parsed = texts.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    return None if pc.all(pc.is_finite(parsed)).as_py() is False else parsed
 
 
 def _numbers(texts: Any, mark: str) -> NDArray[Any]:

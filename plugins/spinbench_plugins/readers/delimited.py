@@ -17,7 +17,7 @@ from spinbench_plugins.readers.grid import Grid, grid_of_rows
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES = 200
-_LONGEST_ROW_BYTES = 2**24
+_LONGEST_ROW_BYTES = 2**22
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(?<!,)(e[-+]?\d+)?", re.I)
 
 
@@ -39,7 +39,7 @@ def read_delimited(path: Path, separator: str | None) -> Grid:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if declared := re.match(r'"?sep=(.)"?[ \t]*(?=\n)', text):
         separator, text = separator or declared[1], text[declared.end() :]
-    sample = "\n".join(text[:1_000_000].split("\n")[:_SAMPLE_LINES])
+    sample = "\n".join(text[:1_000_000].split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES])
     if re.search(r"^@relation\s", sample, re.I | re.M):
         raise InputError(f"{path}: is in Weka's ARFF format, which is not read. Save it as CSV.")
     separator = separator or _find_separator(sample)
@@ -98,6 +98,7 @@ def _parse(content: bytes, separator: str, width: int, path: Path) -> Grid:
         irregular[row.number - 1] = row.text
         return "skip"
 
+    has_quotes = b'"' in content
     names = [str(number) for number in range(width)]
     table = pyarrow.csv.read_csv(
         pa.BufferReader(content),
@@ -106,7 +107,7 @@ def _parse(content: bytes, separator: str, width: int, path: Path) -> Grid:
         ),
         pyarrow.csv.ParseOptions(
             delimiter=separator,
-            newlines_in_values=True,
+            newlines_in_values=has_quotes,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         ),
@@ -120,12 +121,13 @@ def _parse(content: bytes, separator: str, width: int, path: Path) -> Grid:
         columns = _with_rows_inserted(columns, grid_of_rows(rows, trim=False).columns, positions)
 
     heights = np.ones(len(widths), np.int64)
-    if b'"' in content:
+    if has_quotes:
         heights += sum(pc.count_substring(column, "\n").to_numpy() for column in columns)
     if heights[-1] > 1:
         line = heights[:-1].sum() + 1
         raise InputError(f"{path}: line {line} opens a quote that is never closed. Close it.")
-    trimmed = [pc.utf8_trim_whitespace(column) for column in columns]
+    trim = pc.ascii_trim_whitespace if content.isascii() else pc.utf8_trim_whitespace
+    trimmed = [trim(column) for column in columns]
     return Grid(trimmed, widths, heights.cumsum(), separator)
 
 
