@@ -22,6 +22,8 @@ class _Handler(BaseHTTPRequestHandler):
     def answer(self):
         path = unquote(urlsplit(self.path).path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        if refusal := self.server.refuse(self.command, path):
+            return self.send(refusal[0], headers=refusal[1])
         found = re.fullmatch(r"(/api)?/datasets/([^/]+/[^/]+)(?:/([\w-]+)/[^/]+/?(.*))?", path)
         repository = found and self.server.root / found[2]
         if not (repository and repository.is_dir()):
@@ -63,9 +65,10 @@ def _entry(repository, path):
 
 
 @contextmanager
-def serve_hub(root):
+def serve_hub(root, refuse=lambda method, path: None):
+    """`refuse` may answer a request instead, with a status and headers."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.root, server.downloads = Path(root), []
+        server.root, server.downloads, server.refuse = Path(root), [], refuse
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
@@ -82,7 +85,11 @@ def write_card(repository, configs):
 
 
 def run_against(url, *arguments):
-    """The command in a new process, as the hub's client reads its address when imported."""
+    return python_against(url, "-m", "spinbench", *arguments)
+
+
+def python_against(url, *arguments, **variables):
+    """Python in a new process, as the hub's client reads its address when it is imported."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
     environment |= {
         "HF_ENDPOINT": url,
@@ -90,6 +97,7 @@ def run_against(url, *arguments):
         # Otherwise `datasets` reports each load to a counter on another host.
         "HF_UPDATE_DOWNLOAD_COUNTS": "0",
         "HF_HUB_DISABLE_TELEMETRY": "1",
+        **variables,
     }
-    command = [sys.executable, "-m", "spinbench", *arguments]
+    command = [sys.executable, *arguments]
     return subprocess.run(command, capture_output=True, text=True, env=environment)

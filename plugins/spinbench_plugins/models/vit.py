@@ -6,6 +6,19 @@ from torch import Tensor, nn
 from spinbench import DataInfo, InputError, Model
 from spinbench_plugins.models.requirements import image_shape
 
+# A layer's parts, as transformers 4 and `save_pretrained` name them, and as transformers 5 does.
+# Both build the linear layers in this order, which is that of a posterior's flat vector.
+_LAYER_PARTS = (
+    ("attention.attention.query", "attention.q_proj"),
+    ("attention.attention.key", "attention.k_proj"),
+    ("attention.attention.value", "attention.v_proj"),
+    ("attention.output.dense", "attention.o_proj"),
+    ("intermediate.dense", "mlp.fc1"),
+    ("output.dense", "mlp.fc2"),
+    ("layernorm_before", "layernorm_before"),
+    ("layernorm_after", "layernorm_after"),
+)
+
 
 class Vit(Model):
     """The vision transformer of the transformers library, sized for small images."""
@@ -49,12 +62,27 @@ class Vit(Model):
 
 
 class _Logits(nn.Module):
-    """Keeps the parameter names that transformers gives, so that its checkpoints load."""
+    """The library's classifier, returning only logits. It loads weights of either naming."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.vit, self.classifier = model.vit, model.classifier
+        self.register_load_state_dict_pre_hook(_rename_to_installed)  # type: ignore[no-untyped-call]
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.classifier(self.vit(images).last_hidden_state[:, 0])
         return logits
+
+
+def _rename_to_installed(model: _Logits, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Rename the tensors in `state` to what the installed version of transformers calls them."""
+    installed = {name for name, _ in model.named_modules()}
+    renamed = {}
+    for number in range(model.vit.config.num_hidden_layers):
+        for old, new in _LAYER_PARTS:
+            names = f"vit.encoder.layer.{number}.{old}", f"vit.layers.{number}.{new}"
+            other, own = names if names[1] in installed else reversed(names)
+            for tensor in ("weight", "bias"):
+                renamed[f"{prefix}{other}.{tensor}"] = f"{prefix}{own}.{tensor}"
+    for other in renamed.keys() & state.keys():
+        state[renamed[other]] = state.pop(other)

@@ -18,7 +18,7 @@ _PIXELS = 3 * 32 * 32
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """Refuses everything but NumPy arrays, so that a data file cannot run code."""
+    """An unpickler of NumPy arrays and nothing else, so that a data file cannot run code."""
 
     def find_class(self, module: str, name: str) -> Any:
         allowed = {

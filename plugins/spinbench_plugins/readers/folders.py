@@ -10,7 +10,7 @@ from spinbench_plugins.readers.images import SUFFIXES, Labelled
 
 
 def image_files(folder: Path) -> list[Path]:
-    """At any depth, without the files that file managers and notebooks leave behind."""
+    """The images at any depth, sorted, without what file managers and notebooks leave behind."""
     found = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
     kept = (path for path in found if not any(map(_is_litter, path.relative_to(folder).parts)))
     return sorted(kept, key=lambda path: path.parts)
@@ -22,7 +22,7 @@ def class_names(folder: Path) -> list[str]:
 
 
 def read_class_folders(folder: Path, names: Sequence[str]) -> Labelled:
-    """Labels are positions in `names`, which may hold classes that this folder lacks."""
+    """The images of each class folder. A label is the position of its class in `names`."""
     files: list[Path] = []
     labels: list[int] = []
     for name in class_names(folder):

@@ -20,7 +20,7 @@ def idx_names(split: str) -> tuple[str, str]:
 
 
 def find_idx(folder: Path, name: str) -> Path | None:
-    """The file as published, as unpacking tools rename it, or where torchvision puts it."""
+    """Find a file as it was published, as unpacking tools rename it, or as torchvision has it."""
     spellings = (name, name.replace("-idx", ".idx"))
     candidates = (
         parent / f"{spelling}{suffix}"
@@ -34,7 +34,7 @@ def find_idx(folder: Path, name: str) -> Path | None:
 def read_idx(path: Path, dimensions: int) -> NDArray[Any]:
     raw = path.read_bytes()
     try:
-        # By content, as browsers unpack these files and leave the .gz in the name.
+        # The name does not tell: browsers unpack these files and leave the .gz in it.
         raw = gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw
     except (EOFError, OSError, zlib.error) as error:
         raise InputError(f"{path}: is truncated or damaged. Download it again.") from error

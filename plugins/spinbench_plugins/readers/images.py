@@ -1,6 +1,7 @@
 """Decoding image files, when their rows are asked for."""
 
 import io
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,14 +10,23 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from spinbench import VOID, InputError, LazyArray
 
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-# Not all that Pillow knows: it would hand PostScript, under any name, to an interpreter.
+# Only these formats are tried, since Pillow would hand a PostScript file to an interpreter.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _LARGEST_OWN_SIZE = 128
+_TURN_BY_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +45,7 @@ ImageFile = Path | Embedded
 
 @dataclass(frozen=True)
 class Labelled:
-    """Images that are not decoded yet. `names` are the classes, where the files give them."""
+    """Undecoded images and their labels. `names` are the classes, where the files give them."""
 
     images: Sequence[ImageFile]
     labels: NDArray[Any]
@@ -52,7 +62,7 @@ def opened(file: ImageFile) -> Iterator[Image.Image]:
             yield image
     except InputError:
         raise
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, ValueError, struct.error, Image.DecompressionBombError) as error:
         raise InputError(f"{file}: is not a readable image. Replace or remove it.") from error
 
 
@@ -62,20 +72,24 @@ def size_of(file: ImageFile) -> tuple[int, int]:
 
 
 def default_size(first: ImageFile) -> int:
-    """For users' images: the first one's shorter side, up to a limit."""
+    """The side to scale a user's images to: the first one's shorter side, up to a limit."""
     return min(*size_of(first), _LARGEST_OWN_SIZE)
 
 
 def lazy_images(
     files: Sequence[ImageFile], shape: tuple[int, int, int], other_sizes: str = "refuse"
 ) -> LazyArray:
-    """`other_sizes` is "refuse", "stretch", or "crop" to scale and cut out the middle."""
+    """The images as a lazy uint8 array, each of `shape`.
+
+    `other_sizes` says what happens to an image of another size: "refuse" it, "stretch" it, or
+    "crop", which scales it and cuts out the middle.
+    """
     channels, height, width = shape
 
     def read(file: ImageFile) -> NDArray[Any]:
         with opened(file) as original:
             # Photographs record which way is up. Published sets are read as everyone reads them.
-            image = ImageOps.exif_transpose(original) if other_sizes == "crop" else original
+            image = _upright(original) if other_sizes == "crop" else original
             image = _in_eight_bits(image).convert("L" if channels == 1 else "RGB")
             if other_sizes == "crop":
                 image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
@@ -110,6 +124,13 @@ def lazy_masks(
         return np.asarray(labels, np.uint8)
 
     return LazyArray(files, read, size)
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    # Pillow's exif_transpose also rewrites the EXIF data, and fails on any tag of the wrong type.
+    image.load()
+    turn = _TURN_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
 
 
 def _in_eight_bits(image: Image.Image) -> Image.Image:

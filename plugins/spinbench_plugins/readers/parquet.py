@@ -18,13 +18,13 @@ def find_parquet(folder: Path, split: str) -> list[Path]:
         patterns = (f"{split}.parquet", f"{split}-*.parquet", f"{split}/*.parquet")
         files = sorted(file for pattern in patterns for file in folder.glob(within + pattern))
         if files:
-            _check_complete(files)
+            check_complete(files)
             return files
     return []
 
 
 def read_parquet(files: Sequence[Path], images: Sequence[str], labels: Sequence[str]) -> Labelled:
-    """`images` and `labels` are the names that each column may have, the likeliest first."""
+    """Read shards. `images` and `labels` list the names that each column may have."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -61,7 +61,8 @@ def choose_column(present: Sequence[str], wanted: Sequence[str], source: object)
     )
 
 
-def _check_complete(files: Sequence[Path]) -> None:
+def check_complete(files: Sequence[Path]) -> None:
+    """Refuse shards from two folders, or fewer or more of them than their names count."""
     folders = sorted({str(file.parent) for file in files})
     if len(folders) > 1:
         raise InputError(f"Both {folders[0]} and {folders[1]} hold this split. Remove one.")

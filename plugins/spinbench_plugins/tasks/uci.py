@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from spinbench import DataSource, InputError, Split, Task
+from spinbench import DataInfo, DataSize, DataSource, InputError, Split, Task, read_text
+from spinbench_plugins.readers.uci_download import published_sets
 
 FULL_BATCH = 1_000_000
 FIFTY_TANH_UNITS = {"mlp": {"hidden": [50], "activation": "tanh", "batch_norm": False}}
@@ -30,6 +31,13 @@ class Uci(Task):
         adam = {"optimizer": "adam", "lr": 0.005, "final_lr": 0.005}
         steps = {"batch_size": FULL_BATCH, "epochs": 50, "passes": 100}
         return {"dense": adam | steps, "fit": {**adam, **steps, "scale_lr": 0.005}}
+
+    def expected_size(self) -> DataSize | None:
+        known = published_sets().get(self.dataset)
+        if known is None:
+            return None
+        info = DataInfo("regression", (known.features,), 1)
+        return DataSize(info, known.rows - known.test_rows, known.test_rows)
 
     def for_seed(self, seed: int) -> Self:
         return self.model_copy(update={"split": seed}) if self.split == "seed" else self
@@ -56,10 +64,13 @@ class Uci(Task):
 
     def _find(self, source: DataSource) -> Path:
         if source.folder is None:
-            raise InputError(
-                f"uci: has no download. Put data.txt and its index files in "
-                f"DIR/uci/{self.dataset}/ and pass --data DIR."
-            )
+            if self.dataset not in published_sets():
+                raise InputError(
+                    f"uci: has no download for '{self.dataset}'. Choose from: "
+                    f"{', '.join(published_sets())}. Or put data.txt and its index files in "
+                    f"DIR/uci/{self.dataset}/ and pass --data DIR."
+                )
+            return published_sets()[self.dataset].download(source.cache)
         for folder in (source.folder / self.dataset, source.folder / self.dataset / "data"):
             if (folder / "data.txt").is_file():
                 return folder
@@ -71,15 +82,14 @@ class Uci(Task):
 
 
 def _numbers(path: Path) -> NDArray[Any]:
+    text = read_text(path)
     try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         if not text.strip():
             raise ValueError("it is empty")
         return np.loadtxt(text.splitlines(), ndmin=2)
-    except (OSError, ValueError) as error:
+    except ValueError as error:
         reason = str(error).partition(";")[0].rstrip(".")
-        raise InputError(f"{path}: is missing or damaged ({reason}). Copy it again.") from error
+        raise InputError(f"{path}: is damaged ({reason}). Copy it again.") from error
 
 
 def _indices(path: Path, count: int) -> NDArray[Any]:

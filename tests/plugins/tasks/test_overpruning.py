@@ -44,7 +44,7 @@ def test_seed_k_uses_split_k_and_every_family_beats_a_constant(cli, real_data):
 @pytest.mark.parametrize(
     ("file", "text", "keys", "problem"),
     [
-        ("data.txt", "1 2\n3", {}, "data.txt: is missing or damaged"),
+        ("data.txt", "1 2\n3", {}, "data.txt: is damaged"),
         ("index_test_0.txt", "308", {}, "from 0 to 307"),
         ("index_target.txt", "0", {}, "no feature"),
         ("other", "", {"seeds": "[20]"}, "seeds below 20"),

@@ -1,10 +1,11 @@
 import json
 import shutil
+import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from spinbench import InputError
 from support.files import labelled_images, save_image, write_class_folders, write_parquet
@@ -45,6 +46,21 @@ def test_photographs_are_turned_upright():
     images, labels = read("image-folder", path="own")
     np.testing.assert_array_equal(images[0], upright.transpose(2, 0, 1))
     assert labels.tolist() == [1]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_jpeg_whose_resolution_unit_is_text_is_turned_as_pillow_turns_it(orientation):
+    write_class_folders("own/train", *rgb(9))
+    Path("own/test/000").mkdir(parents=True)
+    turned = struct.pack("<HHIHH", 0x0112, 3, 1, orientation, 0)
+    resolution = struct.pack("<HHIHH", 0x011A, 3, 1, 72, 0)
+    unit = struct.pack("<HHI4s", 0x0128, 2, 3, b"cm")
+    for path, tags in (("own/test/000/a.jpg", [turned, resolution, unit]), ("sound.jpg", [turned])):
+        exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + b"".join(tags) + bytes(4)
+        Image.fromarray(rgb(1)[0][0]).save(path, exif=exif)
+    with Image.open("sound.jpg") as sound:
+        wanted = np.asarray(ImageOps.exif_transpose(sound)).transpose(2, 0, 1)
+    np.testing.assert_array_equal(read("image-folder", path="own")[0][0], wanted)
 
 
 def test_flat_class_folders_are_split_and_paths_are_relative_to_the_suite(cli):
