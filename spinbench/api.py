@@ -72,7 +72,7 @@ def run(
     import pandas as pd
 
     session = Session(Request(suite, out, data, only, overrides, epochs, limit))
-    with own_randomness(cuda=str(device) != "cpu" and executor == "local"):
+    with own_randomness():
         rows = launch(session, Resources(device, jobs, compile, executor, machine), progress)
     return pd.DataFrame(with_all_columns(rows))
 
@@ -83,7 +83,7 @@ def load(folder: str | Path, /, *, plugins: Iterable[str | Path] = (), **row: An
     Choose the row by `prior`, `method`, `label`, `sparsity`, `seed`, `task`, `model`, `benchmark`
     or `suite`. Nothing in the folder is ever executed, so name local plugin files in `plugins`.
     """
-    with own_randomness(cuda=False):
+    with own_randomness():
         return load_fit(RunFolder(Path(folder).expanduser()), row, Registry(_paths(plugins)))
 
 
@@ -97,7 +97,7 @@ def check(
     plugins: Iterable[str | Path] = (),
 ) -> None:
     """Test a plugin as `spinbench check` does. Raises AssertionError with what is wrong."""
-    with own_randomness(cuda=True):
+    with own_randomness():
         findings = check_plugin(name, kind, options or {}, data, _paths(plugins))
         wrong = [str(finding) for finding in findings if finding.verdict == "FAILED"]
     if wrong:

@@ -1,6 +1,6 @@
 """Reliability before and after temperature scaling (appendix D.5), and OOD scores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from torch import Tensor
 from spinbench.analysis.exhibit import COLOURS, GREY, Exhibit, legend_below, panels, plain, series
 from spinbench.analysis.study import Study, progress
 from spinbench.analysis.subject import Subject
-from spinbench.data.splits import targets_of
-from spinbench.metrics.classification import BINS, bin_of, ece, log_predictive
+from spinbench.metrics.classification import BINS, RowScores, bin_of, log_predictive
+from spinbench.metrics.draws import SplitDraws
 from spinbench.metrics.ood import auroc, uncertainty_scores
+from spinbench.settings import Averaging
 
 _HISTOGRAM_BINS = 30
 _SCALED = "temperature scaled"
@@ -26,13 +27,14 @@ def analyze(study: Study) -> Iterator[Exhibit]:
     bins: list[dict[str, Any]] = []
     histograms: list[dict[str, Any]] = []
     for index, subject in enumerate(progress(subjects, "calibration")):
-        predictor = subject.predictor(subject.module(), effort.samples)
-        test = subject.split("test", effort.size)
-        logits = subject.outputs(predictor, test.inputs)
-        bins += _reliability(diagram_axes[index], subject, logits, targets_of(test))
-        if subject.listed["settings"]["ood"]:
-            outside = subject.outputs(predictor, subject.split("ood-0", effort.size).inputs)
-            histograms += _scores(score_axes[index], subject, logits, outside)
+        predictor = subject.fitted().predictor(effort.samples)
+        test = subject.draws_on(predictor, subject.split("test", effort.size))
+        predictions, inside = _read_test(subject, test)
+        bins += _reliability(diagram_axes[index], subject, predictions)
+        if subject.listed.settings.ood:
+            ood = subject.draws_on(predictor, subject.split("ood-0", effort.size))
+            outside = torch.cat([_entropy(logits) for logits, _ in ood.blocks()])
+            histograms += _scores(score_axes[index], subject, inside, outside)
     legend_below(diagrams, diagram_axes[0])
     yield Exhibit("calibration", diagrams, bins)
     if histograms:
@@ -40,19 +42,34 @@ def analyze(study: Study) -> Iterator[Exhibit]:
         yield Exhibit("calibration-ood", scores, histograms)
 
 
-def _reliability(
-    axis: Any, subject: Subject, logits: Tensor, labels: Tensor
-) -> Iterator[dict[str, Any]]:
-    temperature, average = subject.row["temperature"], subject.settings.evaluate.average
-    predictions = {"as fitted": log_predictive(logits, "probabilities")}
+def _read_test(subject: Subject, test: SplitDraws) -> tuple[dict[str, RowScores], Tensor]:
+    """The rows' scores under each way of predicting, and their entropies, in one pass."""
+    average = subject.listed.settings.evaluate.average
+    ways: dict[str, tuple[Averaging, float]] = {"as fitted": ("probabilities", 1.0)}
     if average == "logits":
-        # Or the change of average would pass for the work of the temperature.
-        predictions["logits averaged"] = log_predictive(logits, average)
-    predictions[_SCALED] = log_predictive(logits, average, temperature)
+        # Otherwise the change of average would pass for the work of the temperature.
+        ways["logits averaged"] = (average, 1.0)
+    ways[_SCALED] = (average, subject.row["temperature"])
+    parts: dict[str, list[RowScores]] = {name: [] for name in ways}
+    entropies = []
+    for logits, labels in test.blocks():
+        entropies.append(_entropy(logits))
+        for name, way in ways.items():
+            parts[name].append(RowScores.of(log_predictive(logits, *way), labels))
+    return {name: RowScores.joined(each) for name, each in parts.items()}, torch.cat(entropies)
+
+
+def _entropy(logits: Tensor) -> Tensor:
+    return uncertainty_scores(logits)["entropy"]
+
+
+def _reliability(
+    axis: Any, subject: Subject, predictions: Mapping[str, RowScores]
+) -> Iterator[dict[str, Any]]:
+    temperature = subject.row["temperature"]
     axis.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=0.8)
-    for index, (name, log_probs) in enumerate(predictions.items()):
-        log_confidence, predicted = log_probs.max(1)
-        confidence, right = log_confidence.exp(), (predicted == labels).double()
+    for index, (name, scores) in enumerate(predictions.items()):
+        confidence, right = scores.log_confidence.exp(), scores.right.double()
         rows = [
             {
                 "label": subject.label,
@@ -68,9 +85,9 @@ def _reliability(
         ]
         x, y, counts = (np.array([r[k] for r in rows]) for k in ("confidence", "accuracy", "rows"))
         axis.plot(x, y, linewidth=0.8, **series(index, name, markers=False))
-        axis.scatter(x, y, 5 + 90 * np.sqrt(counts / len(labels)), COLOURS[index], alpha=0.75, lw=0)
+        axis.scatter(x, y, 5 + 90 * np.sqrt(counts / len(right)), COLOURS[index], alpha=0.75, lw=0)
         yield from rows
-    errors = " → ".join(f"{ece(log_probs, labels):.3f}" for log_probs in predictions.values())
+    errors = " → ".join(f"{scores.ece():.3f}" for scores in predictions.values())
     title = f"{plain(subject.label)}\nECE {errors}"
     axis.set(
         title=title,
@@ -81,11 +98,12 @@ def _reliability(
     )
 
 
-def _scores(axis: Any, subject: Subject, *logits: Tensor) -> Iterator[dict[str, Any]]:
-    inside, outside = (uncertainty_scores(each)["entropy"] for each in logits)
-    most = float(np.log(logits[0].shape[-1]))
+def _scores(
+    axis: Any, subject: Subject, inside: Tensor, outside: Tensor
+) -> Iterator[dict[str, Any]]:
+    most = float(np.log(subject.info.outputs))
     edges = np.linspace(0, most, _HISTOGRAM_BINS + 1)
-    names = ("test", f"OOD: {subject.listed['settings']['ood'][0]['name']}")
+    names = ("test", f"OOD: {subject.listed.settings.ood[0].name}")
     for colour, name, entropies in zip(COLOURS, names, (inside, outside), strict=False):
         shares = np.histogram(torch.clamp(entropies, 0, most), edges)[0] / len(entropies)
         axis.stairs(shares, edges, fill=True, alpha=0.55, color=colour, label=plain(name))

@@ -14,12 +14,12 @@ def analyze(study: Study) -> Iterator[Exhibit]:
     for subject in study.first_seed:
         if "dense" in subject.parents:
             stages.setdefault(subject.parents["dense"], "dense network")
-        stages[subject.listed["fit"]] = subject.label
+        stages[subject.listed.fit] = subject.label
     numbers: list[dict[str, Any]] = []
     for name, label in stages.items():
-        record = study.subjects[0].run.stage(name).record() or {}
-        for number, history in enumerate(record.get("training", [])):
-            epochs = enumerate(history["epochs"], 1)
+        record = study.subjects[0].run.stage(name).record()
+        for number, history in enumerate(record.training if record else []):
+            epochs = enumerate(history.epochs, 1)
             numbers += [{"label": label, "training": number, "epoch": n, **e} for n, e in epochs]
     if not numbers:
         raise NotApplicableError("it needs an entry that is trained by epochs")

@@ -69,11 +69,12 @@ def analyze(study: Study) -> Iterator[Exhibit]:
 
 def last_features(subject: Subject, inputs: Any, draws: int | None) -> Tensor | None:
     """The inputs of the last linear layer to be called, averaged over the draws."""
-    module = subject.module()
+    fitted = subject.fitted()
+    module = fitted.module
     layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
     if not layers or not (isinstance(module, TaskNetwork) or bayesian_part(module)):
         return None
-    predictor = subject.predictor(module, draws)
+    predictor = fitted.predictor(draws)
     seen: dict[str, Tensor] = {}
 
     def features_of(draw: Any) -> Any:

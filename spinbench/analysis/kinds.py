@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from spinbench.analysis.exhibit import Exhibit, styled
 from spinbench.analysis.study import Effort, NotApplicableError, Study
 from spinbench.errors import InputError
 from spinbench.execution.allocator import keeping_freed_memory
+from spinbench.execution.device import computing_on
 from spinbench.hashing import digest
 from spinbench.store.files import slug
 
@@ -26,7 +27,11 @@ def drawing() -> Iterator[None]:
 
 def exhibits_of(kind: str, given: Study | Effort) -> Iterator[Exhibit]:
     """Each kind is the module of its name."""
-    yield from import_module(f"spinbench.analysis.{kind}").analyze(given)
+    on_device = (
+        computing_on(given.subjects[0].device) if isinstance(given, Study) else nullcontext()
+    )
+    with on_device:
+        yield from import_module(f"spinbench.analysis.{kind}").analyze(given)
 
 
 def write_analysis(kind: str, studies: Sequence[Study], out: Path) -> Iterator[Path]:

@@ -16,8 +16,6 @@ from spinbench.analysis.study import NotApplicableError, Study, progress
 from spinbench.analysis.subject import Subject
 from spinbench.bayes.layout import by_unit, find_sites
 from spinbench.bayes.network import BayesianNetwork
-from spinbench.data.splits import targets_of
-from spinbench.metrics.scoring import predictive_nll
 from spinbench.training.prediction import Predictor
 from spinbench.training.task_network import TaskNetwork
 
@@ -26,6 +24,8 @@ _ROWS, _DRAWS = 256, 20
 
 @dataclass(frozen=True)
 class _Surface:
+    """A module whose weights are moved, and how to predict with it after each move."""
+
     label: str
     subject: Subject
     module: nn.Module
@@ -69,22 +69,28 @@ def analyze(study: Study) -> Iterator[Exhibit]:
 
 
 def _surfaces(study: Study) -> list[_Surface]:
-    """Each posterior that was built on a pruned network, after that network. Else all there are."""
-    modules = [(subject, subject.module()) for subject in study.first_seed]
-    usable = [pair for pair in modules if isinstance(pair[1], BayesianNetwork | TaskNetwork)]
+    """The posteriors that were built on pruned networks, each after its network.
+
+    Where there are none, every entry that is one network or a posterior over one.
+    """
+    fits = [(subject, subject.fitted()) for subject in study.first_seed]
+    usable = [(s, fit) for s, fit in fits if isinstance(fit.module, BayesianNetwork | TaskNetwork)]
     if not usable:
         raise NotApplicableError("it needs one network, or a variational posterior over one")
-    paired = [(s, m) for s, m in usable if "pruned" in s.parents and isinstance(m, BayesianNetwork)]
+    paired = [
+        (subject, fit)
+        for subject, fit in usable
+        if "pruned" in subject.parents and isinstance(fit.module, BayesianNetwork)
+    ]
     surfaces = []
-    for subject, module in paired or usable:
+    for subject, fit in paired or usable:
         if paired:
-            sparse = subject.parent_network("pruned")
-            label = f"pruned network of {subject.label}"
+            sparse, label = subject.parent_network("pruned"), f"pruned network of {subject.label}"
             surfaces.append(
-                _Surface(label, subject, sparse, partial(subject.job.predictor, sparse))
+                _Surface(label, subject, sparse, partial(subject.context.predictor, sparse))
             )
-        predictor = partial(subject.predictor, module, study.effort.samples or _DRAWS)
-        surfaces.append(_Surface(subject.label, subject, module, predictor))
+        predictor = partial(fit.predictor, study.effort.samples or _DRAWS)
+        surfaces.append(_Surface(subject.label, subject, fit.module, predictor))
     return surfaces
 
 
@@ -103,9 +109,9 @@ def _heights(surface: _Surface, steps: Any, study: Study) -> Any:
             weights, centers, *planes[plane], strict=True
         ):
             weight.copy_(center + float(steps[i]) * first + float(steps[j]) * second)
-        outputs = subject.outputs(surface.predictor(), test.inputs)
-        average = subject.settings.evaluate.average
-        heights[plane, i, j] = predictive_nll(subject.kind, outputs, targets_of(test), average)
+        draws = subject.draws_on(surface.predictor(), test)
+        average = subject.listed.settings.evaluate.average
+        heights[plane, i, j] = subject.context.likelihood.nll(draws, average)
     return heights
 
 

@@ -9,9 +9,9 @@ import torch
 
 from spinbench.analysis.exhibit import COLOURS, Exhibit, legend_below, panels, plain, series
 from spinbench.analysis.study import NotApplicableError, Study, progress
-from spinbench.analysis.weights import Layer, layers_of
+from spinbench.analysis.weights import LayerWeights, layers_of
 
-Entries = Mapping[str, Sequence[Layer]]
+Entries = Mapping[str, Sequence[LayerWeights]]
 
 # As transformers, timm and torch name them.
 _ATTENTION = {
@@ -25,7 +25,7 @@ _MOST_NAMED_LAYERS = 12
 def analyze(study: Study) -> Iterator[Exhibit]:
     entries = {}
     for subject in progress(study.first_seed, "layers"):
-        layers = layers_of(subject, subject.module())
+        layers = layers_of(subject, subject.fitted())
         if any(layer.kept is not None or layer.std.any() for layer in layers):
             entries[subject.label] = layers
     if not entries:
@@ -38,7 +38,7 @@ def analyze(study: Study) -> Iterator[Exhibit]:
         yield _attention(study.seed_title, entries)
 
 
-def _summary(layers: Sequence[Layer]) -> dict[str, Any]:
+def _summary(layers: Sequence[LayerWeights]) -> dict[str, Any]:
     masks = [layer.kept.flatten() for layer in layers if layer.kept is not None]
     stds = torch.cat([layer.std.flatten() for layer in layers]).double()
     return {
@@ -77,7 +77,7 @@ def _by_layer(title: str, entries: Entries) -> Exhibit:
     return Exhibit("layers", figure, numbers)
 
 
-def _has_both(layers: Sequence[Layer]) -> bool:
+def _has_both(layers: Sequence[LayerWeights]) -> bool:
     summary = _summary(layers)
     return bool(summary["sparsity"] and summary["mean_std"])
 
@@ -105,7 +105,7 @@ def _kept_and_pruned(title: str, entries: Entries) -> Exhibit:
     return Exhibit("layers-weights", figure, numbers)
 
 
-def _role(layer: Layer) -> str | None:
+def _role(layer: LayerWeights) -> str | None:
     return next((role for role, name in _ATTENTION.items() if re.search(name, layer.name)), None)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from spinbench.analysis.exhibit import COLOURS, GREY, Exhibit, legend_below, panels, plain
 from spinbench.analysis.study import NotApplicableError, Study, progress
 from spinbench.analysis.subject import Subject
-from spinbench.analysis.weights import Layer, layers_of
+from spinbench.analysis.weights import LayerWeights, layers_of
 from spinbench.bayes.layout import assign
 from spinbench.bayes.network import BayesianNetwork
 
@@ -18,8 +18,9 @@ _DRAWS, _POINTS = 500, 200
 
 
 def analyze(study: Study) -> Iterator[Exhibit]:
-    counted = [s for s in study.subjects if s.row.get("active_share") is not None]
-    is_curve = study.subjects[0].kind == "regression" and study.subjects[0].input_shape == (1,)
+    counted = [s for s in study.subjects if s.row.metrics.get("active_share") is not None]
+    info = study.subjects[0].info
+    is_curve = info.kind == "regression" and info.input_shape == (1,)
     if not (counted or is_curve):
         raise NotApplicableError(
             "it needs a mean-field fit, with hidden units, under a zero-mean Gaussian prior"
@@ -34,10 +35,10 @@ def analyze(study: Study) -> Iterator[Exhibit]:
 
 
 def _active_shares(title: str, subjects: Sequence[Subject]) -> Exhibit:
-    numbers = [
-        {"label": subject.label, "seed": subject.seed, "layer": layer or "all", "share": share}
+    numbers: list[dict[str, Any]] = [
+        {"label": subject.label, "seed": subject.row.seed, "layer": layer or "all", "share": share}
         for subject in subjects
-        for key, share in subject.row.items()
+        for key, share in subject.row.metrics.items()
         for name, _, layer in [key.partition("/")]
         if name == "active_share"
     ]
@@ -61,10 +62,11 @@ def _active_shares(title: str, subjects: Sequence[Subject]) -> Exhibit:
 
 def _last_hidden(subject: Subject) -> list[dict[str, Any]]:
     """Each unit of the last hidden layer, if the output layer reads those units one by one."""
-    module = subject.module()
+    fitted = subject.fitted()
+    module = fitted.module
     if not isinstance(module, BayesianNetwork):
         return []
-    *_, hidden, output = layers_of(subject, module)
+    *_, hidden, output = layers_of(subject, fitted)
     active = list(module.active_units().values())[-1].cpu()
     if not len(active) == len(hidden.mean) == output.mean.shape[1]:
         return []
@@ -85,7 +87,7 @@ def _last_hidden(subject: Subject) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: (not row["active"], row["input_std"]))
 
 
-def _by_unit(layer: Layer, axis: int) -> dict[str, Tensor]:
+def _by_unit(layer: LayerWeights, axis: int) -> dict[str, Tensor]:
     """Of each unit's weights, the one whose mean lies the most sds from zero."""
     mean, std = (values.movedim(axis, 0).flatten(1) for values in (layer.mean, layer.std))
     clearest = (mean.abs() / std).argmax(1, keepdim=True)
@@ -118,15 +120,15 @@ def _units(title: str, entries: Mapping[str, list[dict[str, Any]]]) -> Exhibit:
 
 
 def _bands(study: Study) -> Exhibit:
-    subjects = [s for s in study.first_seed if s.row["method"] != "dense"] or study.first_seed
+    subjects = [s for s in study.first_seed if s.row.method != "dense"] or study.first_seed
     train = subjects[0].split("train")
     seen = np.concatenate([train.inputs, subjects[0].split("test").inputs])
-    x = np.linspace(np.nanmin(seen), np.nanmax(seen), _POINTS, dtype=np.float32)
+    x = np.linspace(np.nanmin(seen), np.nanmax(seen), _POINTS, dtype=seen.dtype)
     truth = _true_function(subjects[0], x)
     figure, axes = panels(study.seed_title, len(subjects), 3, (3.6, 2.6), sharey=True)
     numbers: list[dict[str, Any]] = []
     for axis, subject in zip(axes, progress(subjects, "predictive bands"), strict=True):
-        predictor = subject.predictor(subject.module(), study.effort.samples or _DRAWS)
+        predictor = subject.fitted().predictor(study.effort.samples or _DRAWS)
         means, noise = subject.outputs(predictor, x[:, None]).double().unbind(-1)
         center, spread = means.mean(0), means.std(0, correction=0)
         total = (spread.square() + noise.square().mean(0)).sqrt()
@@ -156,9 +158,10 @@ def _bands(study: Study) -> Exhibit:
 
 
 def _true_function(subject: Subject, x: Any) -> Tensor | None:
-    weights = subject.job.stage.experiment.task.plugin.generating_weights()
+    weights = subject.context.data.task.generating_weights()
     if weights is None:
         return None
-    network = subject.job.network()
+    network = subject.context.fresh_network()
     assign(network, torch.tensor(weights))
-    return subject.outputs(subject.job.predictor(network), x[:, None])[0, :, 0]
+    predictor = subject.context.predictor(network.to(subject.device))
+    return subject.outputs(predictor, x[:, None])[0, :, 0]

@@ -25,7 +25,7 @@ _CHEAP = {
 def report_page(rows: Sequence[Row], studies: Sequence[Study], size: int | None) -> str:
     return render_page(
         "report.html",
-        name=", ".join(dict.fromkeys(row["suite"] for row in rows)),
+        name=", ".join(dict.fromkeys(row.suite for row in rows)),
         summaries=summarize_rows(rows),
         sections=[_section(study) for study in studies],
         style=asset("style.css"),

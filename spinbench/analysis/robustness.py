@@ -13,7 +13,7 @@ from spinbench.analysis.study import NotApplicableError, Study, progress
 from spinbench.analysis.subject import Subject
 from spinbench.data.pixels import as_float
 from spinbench.data.splits import targets_of
-from spinbench.metrics.classification import accuracy, log_predictive, nll
+from spinbench.metrics.classification import RowScores, log_predictive
 from spinbench.metrics.ood import uncertainty_scores
 from spinbench.training.prediction import Predictor
 
@@ -30,7 +30,7 @@ _MEASURES = {"accuracy": "Accuracy", "entropy": "Entropy, nats", "mi": "Mutual i
 
 def analyze(study: Study) -> Iterator[Exhibit]:
     study.require_kind("classification")
-    if len(study.subjects[0].input_shape) != 3:
+    if not study.subjects[0].info.is_image:
         raise NotApplicableError("it needs images")
     numbers = [row for subject in study.first_seed for row in _measure(subject, study)]
     count = len(_PERTURBATIONS)
@@ -42,7 +42,8 @@ def analyze(study: Study) -> Iterator[Exhibit]:
             for index, label in enumerate(subject.label for subject in study.first_seed):
                 own = [r[key] for r in numbers if (r["label"], r["perturbation"]) == (label, name)]
                 axis.plot(sizes, own, **series(index, label))
-            axis.set_ylabel(measure * (column == 0))
+            if column == 0:
+                axis.set_ylabel(measure)
         axes[column].set_title(name)
         axis.set_xlabel(unit)
     legend_below(figure, axes[0])
@@ -50,22 +51,22 @@ def analyze(study: Study) -> Iterator[Exhibit]:
 
 
 def _measure(subject: Subject, study: Study) -> Iterator[dict[str, Any]]:
-    test, module = subject.split("test", study.effort.size or _ROWS), subject.module()
+    test, fitted = subject.split("test", study.effort.size or _ROWS), subject.fitted()
     images = as_float(torch.from_numpy(np.asarray(test.inputs))).to(subject.device)
-    labels, predictor = targets_of(test), subject.predictor(module, study.effort.samples)
-    attacker = subject.predictor(module, study.effort.samples or _ATTACKER_DRAWS)
+    labels, predictor = targets_of(test), fitted.predictor(study.effort.samples)
+    attacker = fitted.predictor(study.effort.samples or _ATTACKER_DRAWS)
     cases = [(name, size) for name, (_, sizes) in _PERTURBATIONS.items() for size in sizes]
     for name, size in progress(cases, "robustness"):
         changed = _perturbed(name, size, attacker, images, labels.to(subject.device))
         logits = subject.outputs(predictor, changed.cpu())
-        log_probs = log_predictive(logits, subject.settings.evaluate.average)
-        scores = uncertainty_scores(logits)
+        log_probs = log_predictive(logits, subject.listed.settings.evaluate.average)
+        by_row, scores = RowScores.of(log_probs, labels), uncertainty_scores(logits)
         yield {
             "label": subject.label,
             "perturbation": name,
             "size": size,
-            "accuracy": accuracy(log_probs, labels),
-            "nll": nll(log_probs, labels),
+            "accuracy": by_row.accuracy(),
+            "nll": by_row.nll(),
             **{key: scores[key].mean().item() for key in ("entropy", "mi")},
             "largest_change": (changed - images).abs().max().item(),
         }

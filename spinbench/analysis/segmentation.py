@@ -38,7 +38,7 @@ def analyze(study: Study) -> Iterator[Exhibit]:
         right.set_title("Truth / entropy")
     numbers: list[dict[str, Any]] = []
     for row, subject in zip(rows[1:], progress(subjects, "segmentation"), strict=True):
-        predictor = subject.predictor(subject.module(), study.effort.samples)
+        predictor = subject.fitted().predictor(study.effort.samples)
         row[0, 0].set_ylabel(plain(subject.label, 16))
         for number, ((left, right), image, truth) in enumerate(
             zip(row, images, truths, strict=True)
@@ -71,7 +71,7 @@ def _predict(subject: Subject, predictor: Predictor, image: Tensor) -> tuple[Any
     for draw in predictor.draws():
         drawn = draw(image[None].to(subject.device))[0]
         logits, probabilities = logits + drawn, probabilities + drawn.softmax(0)
-    pooled = logits if subject.settings.evaluate.average == "logits" else probabilities
+    pooled = logits if subject.listed.settings.evaluate.average == "logits" else probabilities
     entropy = torch.special.entr(probabilities / probabilities.sum(0)).sum(0)
     return pooled.argmax(0).cpu().numpy(), entropy.cpu().numpy()
 

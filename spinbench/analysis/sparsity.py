@@ -15,12 +15,13 @@ from spinbench.result_tables.statistics import mean_and_margin
 def analyze(study: Study) -> Iterator[Exhibit]:
     curves: dict[str, dict[Any, list[Subject]]] = {}
     for subject in study.subjects:
-        if subject.listed["sparsity"] is not None:
-            points = curves.setdefault(digest(subject.listed["settings"] | {"task": None}), {})
+        if subject.listed.sparsity is not None:
+            settings = subject.listed.settings.model_dump(mode="json", exclude={"task"})
+            points = curves.setdefault(digest(settings), {})
             points.setdefault(subject.label, []).append(subject)
     if not curves:
         raise NotApplicableError("it needs entries that prune, with grid = { sparsity = [...] }")
-    metrics = [name for name in METRIC_NAMES if name in study.subjects[0].row]
+    metrics = [name for name in METRIC_NAMES if name in study.subjects[0].row.metrics]
     figure, axes = panels(study.title, len(metrics), size=(3.4, 2.6))
     numbers = []
     for index, points in enumerate(curves.values()):
@@ -30,7 +31,7 @@ def analyze(study: Study) -> Iterator[Exhibit]:
         for axis, metric in zip(axes, metrics, strict=True):
             _draw(axis, rows, metric, series(index, name))
 
-    dense = [subject for subject in study.subjects if subject.row["method"] == "dense"]
+    dense = [subject for subject in study.subjects if subject.row.method == "dense"]
     numbers += [_point("dense", dense, metrics)] if dense else []
     maxima = [row["sparsity"] for row in numbers if row["is_maximum"]]
     for axis, metric in zip(axes, metrics, strict=True):
@@ -47,11 +48,11 @@ def analyze(study: Study) -> Iterator[Exhibit]:
 def _point(name: str, seeds: Sequence[Subject], metrics: Sequence[str]) -> dict[str, Any]:
     point = {
         "series": name,
-        "sparsity": statistics.fmean(subject.row["sparsity"] or 0 for subject in seeds),
-        "is_maximum": seeds[0].listed["sparsity"] == "max",
+        "sparsity": statistics.fmean(subject.row.sparsity or 0 for subject in seeds),
+        "is_maximum": seeds[0].listed.sparsity == "max",
         "seeds": len(seeds),
     }
-    ratio = seeds[0].row.get("test_ratio", 0)
+    ratio = seeds[0].row.test_ratio
     for metric in metrics:
         values = [subject.row[metric] for subject in seeds]
         point[metric], point[f"{metric}_margin"] = mean_and_margin(values, ratio)

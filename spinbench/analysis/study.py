@@ -19,8 +19,8 @@ from spinbench.data.location import data_root
 from spinbench.errors import InputError
 from spinbench.execution.device import choose_device
 from spinbench.registry.registry import Registry
+from spinbench.result_tables.rows import selected_rows
 from spinbench.store.folder import RunFolder
-from spinbench.suite.flags import select
 
 T = TypeVar("T")
 _SECONDS_BETWEEN_LINES = 10
@@ -28,12 +28,12 @@ _log = logging.getLogger("spinbench")
 
 
 class NotApplicableError(InputError):
-    """The message says what the analysis needs."""
+    """An analysis does not apply to a benchmark. The message says what it needs."""
 
 
 @dataclass(frozen=True)
 class Effort:
-    """None leaves each analysis its own default."""
+    """How much work the analyses do. None leaves each its own default."""
 
     size: int | None = None
     samples: int | None = None
@@ -43,27 +43,28 @@ class Effort:
 
 @dataclass(frozen=True)
 class Study:
+    """The finished rows of one benchmark."""
+
     title: str
     subjects: Sequence[Subject]
     effort: Effort
 
     @cached_property
     def first_seed(self) -> list[Subject]:
-        """The lowest among those on which the most entries finished."""
-        counts = Counter(sorted(subject.seed for subject in self.subjects))
-        chosen = [
-            subject for subject in self.subjects if subject.seed == counts.most_common()[0][0]
-        ]
+        """The rows of one seed: the lowest of those on which the most entries finished."""
+        counts = Counter(sorted(subject.row.seed for subject in self.subjects))
+        ((seed, _),) = counts.most_common(1)
+        chosen = [subject for subject in self.subjects if subject.row.seed == seed]
         if absent := {s.label for s in self.subjects} - {s.label for s in chosen}:
-            _log.warning("No result for seed %d: %s.", chosen[0].seed, ", ".join(sorted(absent)))
+            _log.warning("No result for seed %d: %s.", seed, ", ".join(sorted(absent)))
         return chosen
 
     @property
     def seed_title(self) -> str:
-        return f"{self.title}, seed {self.first_seed[0].seed}"
+        return f"{self.title}, seed {self.first_seed[0].row.seed}"
 
     def require_kind(self, *kinds: str) -> None:
-        if self.subjects[0].kind not in kinds:
+        if self.subjects[0].info.kind not in kinds:
             raise NotApplicableError(f"it needs a {' or '.join(kinds)} task")
 
 
@@ -75,16 +76,18 @@ def open_studies(
     plugins: Sequence[Path],
     device: str,
 ) -> list[Study]:
-    rows = select(run.rows(), dict, only)
+    rows = selected_rows(run, only)
     registry, chosen = Registry(plugins), choose_device(device)
     catalog = Catalog(data_root(data), recorded=run.fingerprints())
-    several_suites = len({row["suite"] for row in rows}) > 1
+    several_suites = len({row.suite for row in rows}) > 1
     groups: dict[str, list[Subject]] = {}
     for row in rows:
         subject = Subject(run, row, registry, catalog, chosen)
-        title = f"{row['suite']}: " * several_suites + row["benchmark"]
-        if subject.row["status"] == "ok":
-            groups.setdefault(title + " (partial data)" * row["partial"], []).append(subject)
+        title = f"{row.suite}: {row.benchmark}" if several_suites else row.benchmark
+        if row.partial:
+            title += " (partial data)"
+        if subject.row.ok:
+            groups.setdefault(title, []).append(subject)
     if not groups:
         raise InputError(
             f"{run.path}: none of these rows has finished. Repeat its `spinbench run`."

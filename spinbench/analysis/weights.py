@@ -11,14 +11,15 @@ from spinbench.analysis.subject import Subject, bayesian_part
 from spinbench.bayes.layout import prunable_weights
 from spinbench.bayes.network import BayesianNetwork
 from spinbench.contracts.prior import Prior
+from spinbench.execution.fitted import FittedRow
 from spinbench.training.task_network import TaskNetwork
 
 _DRAWS = 200
 
 
 @dataclass(frozen=True)
-class Layer:
-    """A convolution or linear weight. `kept` is its pruning mask, if the entry prunes."""
+class LayerWeights:
+    """The moments of a convolution or linear weight. `kept` is its pruning mask, if any."""
 
     name: str
     mean: Tensor
@@ -27,9 +28,9 @@ class Layer:
 
 
 @torch.no_grad()
-def layers_of(subject: Subject, module: nn.Module) -> list[Layer]:
+def layers_of(subject: Subject, fitted: FittedRow) -> list[LayerWeights]:
     """Empty for a module that is neither one network nor a posterior over one."""
-    bnn = bayesian_part(module)
+    module, bnn = fitted.module, bayesian_part(fitted.module)
     if bnn is None and not isinstance(module, TaskNetwork):
         return []
     shapes = prunable_weights(module if bnn is None else bnn.mean_network())
@@ -42,10 +43,13 @@ def layers_of(subject: Subject, module: nn.Module) -> list[Layer]:
         )
         moments = [parts[name] for name in shapes]
     else:
-        moments = list(_drawn_moments(subject, module, bnn, list(shapes)))
-    masks = subject.parent("pruned").get("masks", {}) if "pruned" in subject.parents else None
+        moments = list(_drawn_moments(fitted, bnn, list(shapes)))
+    masks = None
+    if "pruned" in subject.parents:
+        stored = subject.parent("pruned").get("masks", {})
+        masks = subject.context.blank_network().current_masks(stored)
     return [
-        Layer(
+        LayerWeights(
             name.removeprefix("model.").removesuffix(".weight"),
             mean.detach().view(like.shape).cpu(),
             std.view(like.shape).cpu(),
@@ -56,7 +60,7 @@ def layers_of(subject: Subject, module: nn.Module) -> list[Layer]:
 
 
 def _drawn_moments(
-    subject: Subject, module: nn.Module, bnn: BayesianNetwork, names: list[str]
+    fitted: FittedRow, bnn: BayesianNetwork, names: list[str]
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Watches the weights that the method's draws use, whatever their distribution."""
     totals: dict[str, Tensor] = {}
@@ -67,10 +71,11 @@ def _drawn_moments(
             totals[name] = totals.get(name, 0) + torch.stack([weight**0, weight, weight**2])
 
     torch.manual_seed(0)
-    method, blank = subject.method(), torch.zeros(1, *subject.input_shape, device=subject.device)
+    info, device = fitted.context.info, fitted.context.device
+    blank = torch.zeros(1, *info.input_shape, dtype=getattr(torch, info.as_is or "float32"))
     with bnn.network.register_forward_pre_hook(note):
-        for draw in method.draws(module, _DRAWS):
-            draw(blank)
+        for draw in fitted.method.draws(fitted.module, _DRAWS):
+            draw(blank.to(device))
     for count, total, squares in totals.values():
         variance = (squares - total**2 / count).clamp(min=0) / (count - 1).clamp(min=1)
         yield (total / count).float(), variance.sqrt().float()

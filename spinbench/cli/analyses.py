@@ -14,6 +14,8 @@ from spinbench.store.folder import RunFolder
 
 
 class Kind(StrEnum):
+    """The analyses. Each is the module of its name in `spinbench.analysis`."""
+
     sparsity = auto()
     calibration = auto()
     layers = auto()
@@ -87,12 +89,12 @@ def report(
     from spinbench.analysis.kinds import drawing
     from spinbench.analysis.page import report_page
     from spinbench.analysis.study import Effort, open_studies
-    from spinbench.result_tables.rows import resolve_row
-    from spinbench.suite.flags import parse_selection, select
+    from spinbench.result_tables.rows import read_rows
+    from spinbench.suite.flags import parse_selection
 
     run, selection = RunFolder(folder.expanduser()), parse_selection(only or ())
     studies = open_studies(run, selection, Effort(size), data, plugins or (), device)
-    rows = [resolve_row(run, row) for row in select(run.rows(), dict, selection)]
+    rows = read_rows(run, selection)
     out = (out or run.path).expanduser()
     page = out if out.suffix in (".html", ".htm") else out / "report.html"
     with drawing(), replacing(page) as scratch:

@@ -11,16 +11,18 @@ from filelock import Timeout
 from typer import Option
 
 from spinbench.cli.arguments import RunDir
-from spinbench.launch.queue import job_log, live_jobs, submitted_jobs
+from spinbench.launch.queue import job_log, live_jobs, queued_stages
 from spinbench.result_tables.formats import aligned, render
 from spinbench.result_tables.rows import read_rows
 from spinbench.store.folder import RunFolder
-from spinbench.store.survey import State, needless, survey
+from spinbench.store.survey import StageStatus, deletable_files, survey
 
 _MOST_WAITING_SHOWN = 20
 
 
 class Format(StrEnum):
+    """The values of `--format`."""
+
     table = "table"
     markdown = "markdown"
     latex = "latex"
@@ -56,22 +58,22 @@ def status(
             stage.state in ("waiting", "blocked") and counts[stage.state] > _MOST_WAITING_SHOWN
         )
         if everything or not (stage.state == "done" or surplus):
-            saved, planned = stage.epochs
-            body.append([stage.title, stage.state, f"{saved}/{planned}" if saved else ""])
+            epochs = f"{stage.epochs_saved}/{stage.epochs_planned}" if stage.epochs_saved else ""
+            body.append([stage.title, stage.state, epochs])
     if body:
         print(*aligned(["stage", "state", "epochs"], body), "", sep="\n")
     for stage in stages:
         if stage.state == "failed":
             print(f"{stage.title}: {stage.failure}\n  log: {run.stage(stage.name).log}\n")
-    print(", ".join(f"{counts[state]} {state}" for state in get_args(State)) + ".")
-    jobs, waiting = submitted_jobs(run), {s.name for s in stages if s.state == "waiting"}
+    print(", ".join(f"{counts[state]} {state}" for state in get_args(StageStatus)) + ".")
+    jobs, waiting = run.jobs(), {s.name for s in stages if s.state == "waiting"}
     # Where there is no squeue, nothing can be said about the jobs.
     with suppress(OSError):
         live = live_jobs(jobs)
         for number, job in jobs.items():
             if number in live:
                 print(f"Slurm job {number} is in the queue.")
-            elif waiting & {*job["stages"]}:
+            elif waiting & {*job.stages}:
                 log = job_log(run, number)
                 where = f"log: {log}" if log.exists() else "it never started"
                 print(f"Slurm job {number} ended with work left ({where}). Repeat the run.")
@@ -83,13 +85,15 @@ def clean(
 ) -> None:
     """Show the weights and checkpoints that no result needs, and then delete them."""
     run = RunFolder(folder.expanduser())
-    found, graph = needless(run), run.graph()
+    found, graph = deletable_files(run, queued_stages(run)), run.graph()
+    if run.claimed_stages():
+        print("A command is running in this folder. What it needs is kept.")
     if not found:
         print("Nothing to delete.")
         return
     sizes = {name: sum(file.stat().st_size for file in files) for name, files in found.items()}
     body = [
-        [graph.get(name, {}).get("title", "-"), f"stages/{name}", f"{size / 1e6:.1f}"]
+        [graph[name].title if name in graph else "-", f"stages/{name}", f"{size / 1e6:.1f}"]
         for name, size in sizes.items()
     ]
     print(*aligned(["weights and checkpoints of", "folder", "MB"], body), sep="\n")
@@ -97,8 +101,15 @@ def clean(
     if not (yes or (sys.stdin.isatty() and typer.confirm(f"Delete {total}?", err=True))):
         print(f"Nothing was deleted. Add --yes to free {total}.")
         return
-    # Asked again, as a run may have begun while the question stood.
-    for name in found.keys() & needless(run).keys():
-        with suppress(Timeout), run.stage(name).lock(timeout=0):
-            run.stage(name).free()
-    print(f"Freed {total}. Records are kept, and a stage is trained again if it is ever needed.")
+    # Looked for again, under the lock, as a run may have begun while the question stood.
+    freed = 0
+    with run.lock():
+        run.forget_dead_claims()
+        for name in found.keys() & deletable_files(run, queued_stages(run)).keys():
+            with suppress(Timeout), run.stage(name).lock(timeout=0):
+                run.stage(name).free()
+                freed += sizes[name]
+    print(
+        f"Freed {freed / 1e6:.1f} MB. Records are kept, and a stage is trained again if it is ever "
+        "needed."
+    )

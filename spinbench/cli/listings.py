@@ -2,25 +2,26 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from pydantic_core import to_jsonable_python
 
 from spinbench.errors import InputError
 from spinbench.execution.plan import Stage, with_ancestors
 from spinbench.execution.session import Session
+from spinbench.graph import needs_first
 from spinbench.options import Place, show
 from spinbench.registry.registry import Registry
 from spinbench.registry.sources import KINDS
 from spinbench.result_tables.formats import WIDTH, aligned
+from spinbench.store.records import SplitRecord
 
 
 def describe_plan(session: Session) -> str:
     evaluations = session.evaluations
-    stages, outstanding = with_ancestors(evaluations), set(session.outstanding())
+    stages, outstanding = with_ancestors(evaluations), set(session.outstanding(check_weights=True))
     sharers = Counter(stage for last in evaluations for stage in with_ancestors([last]))
-    certain = _certain(evaluations, outstanding)
+    certain = _certain(outstanding)
 
     def state(stage: Stage) -> str:
         if stage in outstanding:
@@ -37,14 +38,14 @@ def describe_plan(session: Session) -> str:
     return "\n".join([*aligned(["stage", "epochs", "rows using it", "state"], body), "", total])
 
 
-def describe_splits(summaries: Sequence[Mapping[str, Any]]) -> str:
+def describe_splits(splits: Sequence[SplitRecord]) -> str:
     body = [
         [
-            f"{split['task']}: {split['split']}",
-            f"{split['rows']}{' (partial)' * split['partial']}",
-            split["fingerprint"][:16],
+            f"{split.task}: {split.split}",
+            f"{split.rows} (partial)" if split.partial else str(split.rows),
+            split.fingerprint[:16],
         ]
-        for split in summaries
+        for split in splits
     ]
     return "\n".join(aligned(["split", "rows", "fingerprint"], body))
 
@@ -62,19 +63,15 @@ def describe_plugins(registry: Registry) -> str:
     return "\n\n".join(sections)
 
 
-def _certain(evaluations: Sequence[Stage], outstanding: set[Stage]) -> set[Stage]:
-    """What runs however the searches turn out."""
-    certain: set[Stage] = set()
-    pending = list(evaluations)
-    while pending:
-        stage = pending.pop()
-        if stage in outstanding and stage not in certain:
-            certain.add(stage)
-            pending += [
-                *stage.parents.values(),
-                *stage.candidates[: 1 if stage.kind == "search" else None],
-            ]
-    return certain
+def _certain(outstanding: set[Stage]) -> set[Stage]:
+    """What runs however the searches turn out. A search is sure to need only its first step."""
+
+    def surely_needs(stage: Stage) -> list[Stage]:
+        candidates = stage.candidates[:1] if stage.kind == "search" else stage.candidates
+        return [*stage.parents.values(), *candidates]
+
+    goals = outstanding - {earlier for stage in outstanding for earlier in stage.earlier}
+    return set(needs_first(goals, surely_needs, lambda stage: stage not in outstanding))
 
 
 def _details(registry: Registry, kind: str, name: str) -> list[str]:
@@ -89,8 +86,10 @@ def _details(registry: Registry, kind: str, name: str) -> list[str]:
             continue
         default = to_jsonable_python(field.get_default(call_default_factory=True), fallback=str)
         options.append(f"{option} (optional)" if default is None else f"{option} = {show(default)}")
-    summary = (plugin.__doc__ or "").strip().splitlines()[:1]
-    return summary + [f"options: {', '.join(options)}"] * bool(options)
+    lines = (plugin.__doc__ or "").strip().splitlines()[:1]
+    if options:
+        lines.append(f"options: {', '.join(options)}")
+    return lines
 
 
 def _indented(text: str) -> str:

@@ -67,7 +67,7 @@ def run(
         print(_REJOIN if executor == "slurm" else _RESUME, file=sys.stderr)
         raise typer.Exit(130) from None
     print(render(rows, "table"))
-    if any(row["status"] != "ok" for row in rows):
+    if not all(row.ok for row in rows):
         raise typer.Exit(1)
 
 

@@ -1,67 +1,84 @@
 """The stages that judge fits: tuning on validation data, and scoring on test data."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 
 from spinbench.contracts.hooks import Predictions
-from spinbench.errors import DivergenceError, StageError
-from spinbench.execution.fitting import finite_columns, fitted_predictor
-from spinbench.execution.job import Job, Record
-from spinbench.metrics.scoring import score
+from spinbench.errors import DivergenceError
+from spinbench.execution.failures import StageFailedError
+from spinbench.execution.fitted import FittedRow
+from spinbench.execution.fitting import finite_columns
+from spinbench.execution.job import Job
+from spinbench.metrics.draws import Block, SplitDraws, joined
+from spinbench.metrics.likelihoods import Scoring
 from spinbench.result_tables.rows import FIT_COLUMNS, IDENTITY_COLUMNS
-from spinbench.training.prediction import Predictor
+from spinbench.store.records import Chance, FitResult, ScoreResult, TuneResult
 
 
-def run_tune(job: Job) -> Record:
+def run_tune(job: Job) -> TuneResult:
     """Choose the fit of least validation NLL. One that diverged was tried, and has lost."""
-    average = job.stage.experiment.settings.evaluate.average
+    average = job.context.settings.evaluate.average
     scores: dict[str, float | None] = {}
     for fit in job.stage.candidates:
         try:
             job.need(fit)
-        except StageError as error:
-            if not error.status.startswith("diverged in fit"):
+        except StageFailedError as error:
+            if error.failure.diverged_in != "fit":
                 raise
             scores[fit.name] = None
             continue
-        nll = job.validation_nll(fitted_predictor(job, fit), average)
+        nll = job.context.validation_nll(job.fitted_in(fit).predictor(), average)
         scores[fit.name] = nll if math.isfinite(nll) else None
     finite = {name: nll for name, nll in scores.items() if nll is not None}
     if not finite:
         raise DivergenceError("every candidate diverged")
     chosen = min(finite, key=finite.__getitem__)
-    return {"chosen": chosen, "validation_nll": finite[chosen], "tried": scores}
+    return TuneResult(chosen=chosen, validation_nll=finite[chosen], tried=scores)
 
 
-def run_evaluate(job: Job) -> Record:
-    fit, settings = job.stage.parents["fit"], job.stage.experiment.settings.evaluate
-    tuning: Record = {}
+def run_evaluate(job: Job) -> ScoreResult:
+    fit = job.stage.parents["fit"]
+    tuning: dict[str, object] = {}
     if fit.candidates:
-        tuning = {"chosen": job.need(fit)["result"]["chosen"], "candidates": len(fit.candidates)}
-        (fit,) = (candidate for candidate in fit.candidates if candidate.name == tuning["chosen"])
-    fitted, predictor = job.need(fit)["result"], fitted_predictor(job, fit)
-    if job.info.kind == "segmentation":
-        metrics = predictor.segment(job.data("test"), job.info.outputs, settings.average)
-        metrics["validation_nll"] = job.validation_nll(predictor, settings.average)
-    else:
-        metrics = _score_rows(job, predictor, taken={*fitted, *IDENTITY_COLUMNS, *FIT_COLUMNS})
-    return {"metrics": finite_columns(metrics), "fit": fitted, **tuning}
+        chosen = job.need(fit).result_as(TuneResult).chosen
+        tuning = {"chosen": chosen, "candidates": len(fit.candidates)}
+        (fit,) = (candidate for candidate in fit.candidates if candidate.name == chosen)
+    reported = job.need(fit).result_as(FitResult)
+    taken = {*reported.columns, *IDENTITY_COLUMNS, *FIT_COLUMNS}
+    metrics, chance = _score(job, job.fitted_in(fit), taken)
+    scores = ScoreResult(metrics=finite_columns(metrics), fit=reported, chance=chance)
+    return scores.model_copy(update=tuning)
 
 
-def _score_rows(job: Job, predictor: Predictor, taken: set[str]) -> dict[str, float]:
-    experiment, kind, targets = job.stage.experiment, job.info.kind, job.targets("test")
-    splits = [job.data(role) for role in job.stage.splits if role != "train"]
-    validation, test, *ood = outputs = predictor.outputs(splits)
-    if not all(output.isfinite().all() for output in outputs):
-        raise DivergenceError("the predictions are not finite")
-    metrics = score(
-        kind,
-        experiment.settings.evaluate,
-        validation=(validation, job.targets("validation")),
-        test=(test, targets),
-        ood=dict(zip((task.title for task in experiment.ood), ood, strict=True)),
+def _score(job: Job, fitted: FittedRow, taken: set[str]) -> tuple[dict[str, float], Chance]:
+    """`taken` are the columns that a metrics hook may not add."""
+    context, likelihood = job.context, job.context.likelihood
+    splits = [context.data.on_device(role) for role in job.stage.splits if role != "train"]
+    validation, test, *ood = map(_refusing_infinities, fitted.predictor().over(splits))
+    held: list[Block] = []
+    if job.hook.spinbench_metrics.get_hookimpls() and not likelihood.per_pixel:
+        # A hook is promised every output at once. Without one, they are never all in memory.
+        held = list(test.blocks())
+        test = replace(test, blocks=lambda: held)
+    named_ood = dict(zip((task.title for task in job.stage.experiment.ood), ood, strict=True))
+    metrics, chance = likelihood.score(
+        Scoring(context.settings.evaluate, validation, test, named_ood, job.folder.path)
     )
-    for extra in job.hook.spinbench_metrics(predictions=Predictions(kind, test, targets)):
-        if clash := sorted({*taken, *metrics} & {*extra}):
-            raise ValueError(f"a metrics hook adds '{clash[0]}', which is already a column")
-        metrics.update(extra)
-    return metrics
+    if held:
+        predictions = Predictions(context.info.kind, *joined(held))
+        for extra in job.hook.spinbench_metrics(predictions=predictions):
+            if clash := sorted({*taken, *metrics} & {*extra}):
+                raise ValueError(f"a metrics hook adds '{clash[0]}', which is already a column")
+            metrics.update(extra)
+    return metrics, chance
+
+
+def _refusing_infinities(draws: SplitDraws) -> SplitDraws:
+    def blocks() -> Iterator[Block]:
+        for outputs, targets in draws.blocks():
+            if not outputs.isfinite().all():
+                raise DivergenceError("the predictions are not finite")
+            yield outputs, targets
+
+    return replace(draws, blocks=blocks)

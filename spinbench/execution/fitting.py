@@ -1,105 +1,47 @@
-"""The stage that runs a method, and the predictions of what it has fitted."""
+"""The stage that runs a method."""
 
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Mapping, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from spinbench.bayes.batch_norm import PerDrawStatistics
-from spinbench.contracts.method import FitSetup, Method
+from spinbench.contracts.method import FitSetup
 from spinbench.errors import DivergenceError
-from spinbench.execution.job import Job, Record
-from spinbench.execution.plan import Stage
-from spinbench.metrics.likelihoods import likelihood_of
-from spinbench.suite.experiment import Experiment
+from spinbench.execution.fitted import FittedRow
+from spinbench.execution.fitted import restore as restore
+from spinbench.execution.job import Job
+from spinbench.store.records import FitResult, NetworkResult
 from spinbench.training.loop import Epoch
-from spinbench.training.prediction import Predictor
 from spinbench.training.trainer import LoopTrainer
 
 _STILL_IMPROVING = 0.01
-_BATCHES_FOR_STATISTICS = 8
 
 
-def _trainer(job: Job) -> LoopTrainer:
-    experiment, settings = job.stage.experiment, job.stage.experiment.settings.fit
-
-    def validation_nll(module: nn.Module) -> float:
-        predictor = method_predictor(job, experiment, module, settings.validation_samples)
-        return job.validation_nll(predictor, settings.validation_average)
-
-    return LoopTrainer(
-        settings,
-        job.data("train"),
-        job.catalog.observations(job.stage.splits["train"]),
-        likelihood_of(job.info),
-        lambda module, objective: job.train(module, "fit", objective),
-        validation_nll,
-    )
-
-
-def run_fit(job: Job) -> Record:
-    experiment, parents = job.stage.experiment, job.stage.parents
+def run_fit(job: Job) -> FitResult:
+    experiment, context = job.stage.experiment, job.context
     method, settings = experiment.method.plugin, experiment.settings.fit
-    results = {name: job.need(parent)["result"] for name, parent in parents.items()}
-
-    def network(name: str) -> nn.Module:
-        if name == "fresh":
-            fresh = job.network()
-            if method.trains_like_dense:
-                experiment.model.plugin.initialize(fresh.model, job.info)
-            return fresh
-        if name not in parents:
-            raise ValueError(f"'{experiment.method.name}' must list the {name} network in `needs`")
-        # Without advancing the random stream, so that every prior gets the same random start.
-        with torch.random.fork_rng(devices=[]):
-            return job.network(parents[name])
-
-    setup, trainer = _setup(job, experiment, network), _trainer(job)
-    module = method.build(setup).to(job.device)
+    networks = {
+        role: job.need(parent).result_as(NetworkResult)
+        for role, parent in job.stage.parents.items()
+    }
+    prior = experiment.prior.plugin if experiment.prior else None
+    setup = FitSetup(settings, prior, lambda name: _network(job, name), context.info)
+    trainer = _trainer(job)
+    module = method.build(setup).to(context.device)
     method.fit(module, setup, trainer)
     with torch.no_grad():
-        columns: Record = finite_columns(method.report(module.eval()))
+        columns = finite_columns(method.report(module.eval()))
     job.save({"module": module.state_dict()})
 
-    columns["sparsity"] = results["pruned"]["sparsity"] if "pruned" in results else None
-    if job.histories and columns.get("kl") is not None:
+    columns["sparsity"] = networks["pruned"].sparsity if "pruned" in networks else None
+    if job.histories and (kl := columns.get("kl")) is not None:
         history = job.histories[-1]
-        nll = history.epochs[history.kept]["nll"]
-        columns["elbo"] = -(nll + columns["kl"] / trainer.observations)
+        columns["elbo"] = -(history.epochs[history.kept]["nll"] + kl / trainer.observations)
         if settings.kl == "sum":
             columns["still_improving"] = still_improving(history.epochs)
-    return columns
-
-
-def fitted_predictor(job: Job, fit: Stage) -> Predictor:
-    """The draws that a finished fit is scored by."""
-    setup = _setup(job, fit.experiment, lambda _: job.network())
-    module = restore(fit.experiment.method.plugin, setup, job.load(fit)["module"])
-    samples = job.stage.experiment.settings.evaluate.samples
-    return method_predictor(job, fit.experiment, module.to(job.device), samples)
-
-
-def method_predictor(job: Job, experiment: Experiment, module: nn.Module, count: int) -> Predictor:
-    method, settings = experiment.method.plugin, experiment.settings.fit
-    if settings.batch_norm == "running" or not (
-        method.reads is None or "batch_norm" in method.reads
-    ):
-        return job.predictor(module, lambda: method.draws(module, count))
-
-    epoch = job.batches(settings).epoch(job.seed("statistics"))
-    batches = [inputs for inputs, _ in islice(epoch, _BATCHES_FOR_STATISTICS)]
-    per_draw = PerDrawStatistics(module, lambda: batches)
-    return job.predictor(module, lambda: per_draw.applied_to(method.draws(module, count)))
-
-
-def restore(method: Method, setup: FitSetup, state: Mapping[str, Tensor]) -> nn.Module:
-    """A fitted module. `setup` may hand out untrained networks, as `state` overwrites them."""
-    module = method.build(setup)
-    module.load_state_dict(state)
-    return module.eval()
+    return FitResult.model_validate(columns)
 
 
 def still_improving(epochs: Sequence[Epoch]) -> bool:
@@ -114,14 +56,43 @@ def still_improving(epochs: Sequence[Epoch]) -> bool:
     return before - last > _STILL_IMPROVING * max(1.0, abs(last))
 
 
-def _setup(job: Job, experiment: Experiment, network: Callable[[str], nn.Module]) -> FitSetup:
-    prior = experiment.prior.plugin if experiment.prior else None
-    return FitSetup(experiment.settings.fit, prior, network, job.info)
-
-
-def finite_columns(columns: Mapping[str, float | None]) -> Record:
+def finite_columns(columns: Mapping[str, float | None]) -> dict[str, float | None]:
     numbers = {name: None if value is None else float(value) for name, value in columns.items()}
     for name, value in numbers.items():
         if value is not None and not math.isfinite(value):
             raise DivergenceError(f"{name} is not finite")
     return numbers
+
+
+def _network(job: Job, name: str) -> nn.Module:
+    """What a method gets from `FitSetup.network`."""
+    method, context = job.stage.experiment.method, job.context
+    if name == "fresh":
+        fresh = context.fresh_network()
+        if method.plugin.trains_like_dense:
+            context.model.initialize(fresh.model, context.info)
+        return fresh.to(context.device)
+    if name not in job.stage.parents:
+        raise ValueError(f"'{method.name}' must list the {name} network in `needs`")
+    # Without advancing the random stream, so that every prior gets the same random start.
+    with torch.random.fork_rng(devices=[]):
+        return job.network_of(job.stage.parents[name])
+
+
+def _trainer(job: Job) -> LoopTrainer:
+    method, context = job.stage.experiment.method.plugin, job.context
+    settings = context.settings.fit
+
+    def validation_nll(module: nn.Module) -> float:
+        so_far = FittedRow(module, method, settings, context)
+        predictor = so_far.predictor(settings.validation_samples)
+        return context.validation_nll(predictor, settings.validation_average)
+
+    return LoopTrainer(
+        settings,
+        context.data.on_device("train"),
+        context.data.observations(),
+        context.likelihood,
+        lambda module, objective: job.train(module, "fit", objective),
+        validation_nll,
+    )

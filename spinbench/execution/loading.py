@@ -1,81 +1,136 @@
-"""Rebuilding a fitted network from a run folder, without its suite or its data."""
+"""Bringing a row of a run folder back, without its suite."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
+import torch
 from torch import nn
 
-from spinbench.contracts.method import FitSetup
 from spinbench.contracts.task import DataInfo
+from spinbench.data.catalog import Catalog, SplitRef, split_refs
 from spinbench.errors import InputError, suggest
-from spinbench.execution.fitting import restore
+from spinbench.execution.context import RowContext, RowData
+from spinbench.execution.fitted import FittedRow
 from spinbench.options import Place
 from spinbench.registry.registry import Choice, Registry
 from spinbench.result_tables.rows import as_tuned, resolve_row
-from spinbench.settings import FitSettings
 from spinbench.store.folder import RunFolder
+from spinbench.store.listing import ListedRow, PluginRecord
+from spinbench.store.records import StageRecord
 from spinbench.store.tensors import read_tensors
-from spinbench.training.task_network import TaskNetwork
 
 _SELECTORS = ("suite", "benchmark", "task", "model", "method", "prior", "label", "sparsity", "seed")
 
 
-def load_fit(run: RunFolder, wanted: Mapping[str, Any], registry: Registry) -> nn.Module:
-    return load_row(run, as_tuned(run, _find_row(run, wanted)), registry)
+class SavedRow:
+    """A row as a run folder holds it. Plugins, weights and data are read only when asked for."""
 
+    def __init__(
+        self,
+        run: RunFolder,
+        listed: ListedRow,
+        registry: Registry,
+        catalog: Catalog,
+        device: torch.device,
+    ) -> None:
+        self.run, self.listed, self.row = run, as_tuned(run, listed), resolve_row(run, listed)
+        self.device = device
+        self._registry, self._catalog = registry, catalog
 
-def load_row(run: RunFolder, row: Mapping[str, Any], registry: Registry) -> nn.Module:
-    folder = run.stage(row["fit"])
-    record = folder.intact_record()
-    if record is None:
-        status = resolve_row(run, row)["status"]
-        if status == "ok":
-            status = "its weights are damaged or gone"
-        raise InputError(f"{run.path}: no network for '{row['label']}' ({status}). Run it again.")
+    @cached_property
+    def info(self) -> DataInfo:
+        return DataInfo(**dict(self._record.data))
 
-    def plugin(kind: str) -> Any:
-        described = row["settings"][kind]
-        return described and stored_choice(run, kind, described, registry).plugin
-
-    data, model = record["data"], plugin("model")
-    info = DataInfo(data["kind"], tuple(data["input_shape"]), data["outputs"])
-    settings = FitSettings.model_validate(row["settings"]["fit"])
-    precision = record["inputs"]["precision"]
-    setup = FitSetup(
-        settings, plugin("prior"), lambda _: TaskNetwork(model.build(info), info, precision), info
-    )
-    return restore(plugin("method"), setup, read_tensors(folder.weights)[0]["module"])
-
-
-def stored_choice(
-    run: RunFolder, kind: str, described: Mapping[str, Any], registry: Registry
-) -> Choice[Any]:
-    if described["name"] not in registry.names(kind):
-        raise InputError(
-            f"{run.path}: needs the {kind} '{described['name']}'. Install it, or name its file: "
-            'with --plugins, or in Python plugins=["my_plugin.py"].'
+    @cached_property
+    def context(self) -> RowContext:
+        """With the random streams of the stage that scored the row."""
+        return RowContext(
+            model=self._choice("model", self.listed.settings.model).plugin,
+            info=self.info,
+            settings=self.listed.settings,
+            noise_std=self._record.inputs.noise_std,
+            data=RowData(self._catalog, self._checked_ref, self.device),
+            stream=(self.listed.seed, "evaluate"),
         )
-    return registry.choose(
-        kind, described["name"], described["options"], Place(str(run.path), kind)
-    )
+
+    def fitted(self) -> FittedRow:
+        """A new copy each time, so the caller may change its module."""
+        folder, settings = self.run.stage(self.listed.fit), self.listed.settings
+        if folder.intact_record() is None:
+            raise self._missing()
+        method = self._choice("method", settings.method).plugin
+        prior = self._choice("prior", settings.prior).plugin if settings.prior else None
+        state = read_tensors(folder.weights)[0]["module"]
+        return FittedRow.from_state(state, method, prior, settings.fit, self.context)
+
+    @cached_property
+    def _record(self) -> StageRecord:
+        """Of the scoring or, before that has run, of the fit."""
+        for name in (self.listed.evaluate, self.listed.fit):
+            if record := self.run.stage(name).record():
+                return record
+        raise self._missing()
+
+    @cached_property
+    def _refs(self) -> dict[str, SplitRef]:
+        settings = self.listed.settings
+        ood = [self._choice("task", task) for task in settings.ood]
+        return split_refs(self._choice("task", settings.task), ood, self.listed.limit)
+
+    def _checked_ref(self, role: str) -> SplitRef:
+        """The split in a role, once it is known to hold the rows that the run read."""
+        ref = self._refs[role]
+        try:
+            fingerprint = self._catalog.fingerprint(ref)
+        except InputError as error:
+            hint = "A run folder holds no paths: give the folder with the run's data as --data."
+            raise InputError(f"{error}\n{hint}") from error
+        if fingerprint != {**self.listed.data, **self._record.inputs.data}.get(role):
+            raise InputError(
+                f"{ref.task.name} ({ref.title}): is not the data that the run read. Give the "
+                "run's --data."
+            )
+        return ref
+
+    def _choice(self, kind: str, stored: PluginRecord) -> Choice[Any]:
+        if stored.name not in self._registry.names(kind):
+            raise InputError(
+                f"{self.run.path}: needs the {kind} '{stored.name}'. Install it, or name its file: "
+                'with --plugins, or in Python plugins=["my_plugin.py"].'
+            )
+        place = Place(str(self.run.path), kind)
+        return self._registry.choose(kind, stored.name, stored.options, place)
+
+    def _missing(self) -> InputError:
+        reason = "its weights are damaged or gone" if self.row.ok else self.row.status
+        return InputError(
+            f"{self.run.path}: no network for '{self.row.label}' ({reason}). Run it again."
+        )
 
 
-def _find_row(run: RunFolder, wanted: Mapping[str, Any]) -> dict[str, Any]:
+def load_fit(run: RunFolder, wanted: Mapping[str, Any], registry: Registry) -> nn.Module:
+    """The fitted module, on the CPU, of the one row that has the `wanted` values."""
+    saved = SavedRow(run, find_row(run, wanted), registry, Catalog(None), torch.device("cpu"))
+    return saved.fitted().module
+
+
+def find_row(run: RunFolder, wanted: Mapping[str, Any]) -> ListedRow:
     rows = run.rows()
     for key, value in wanted.items():
         if key not in _SELECTORS:
             raise InputError(f"load: unknown argument '{key}'. {suggest(key, _SELECTORS)}")
-        present = {str(row[key]) for row in rows if row[key] is not None}
-        rows = [row for row in rows if row[key] == value]
+        present = {str(getattr(row, key)) for row in rows if getattr(row, key) is not None}
+        rows = [row for row in rows if getattr(row, key) == value]
         if not rows:
             raise InputError(
                 f"{run.path}: no row has {key}={value!r}. {suggest(str(value), present)}"
             )
-    if len({(row["prior"], row["method"]) for row in rows}) == 1:
+    if len({(row.prior, row.method) for row in rows}) == 1:
         # As in a suite, a sparsity that is left out means the maximum.
-        rows = [row for row in rows if row["sparsity"] == "max"] or rows
+        rows = [row for row in rows if row.sparsity == "max"] or rows
     if len(rows) != 1:
-        choices = {key: list(dict.fromkeys(row[key] for row in rows)) for key in _SELECTORS}
+        choices = {key: list(dict.fromkeys(getattr(r, key) for r in rows)) for key in _SELECTORS}
         differing = "; ".join(f"{key} in {seen}" for key, seen in choices.items() if len(seen) > 1)
         raise InputError(f"{run.path}: {len(rows)} rows match. Choose among them: {differing}.")
     return rows[0]

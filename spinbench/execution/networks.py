@@ -2,101 +2,109 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from spinbench.bayes.layout import assign, prunable_weights
 from spinbench.contracts.pruner import PruneStep
-from spinbench.execution.job import Job, Record
+from spinbench.execution.job import Job
 from spinbench.execution.plan import Stage
-from spinbench.metrics.likelihoods import likelihood_of
+from spinbench.store.records import NetworkResult
+from spinbench.torch_private import multiply_each
 from spinbench.training.loop import Objective
 from spinbench.training.task_network import TaskNetwork
 
 
-def run_dense(job: Job) -> Record:
-    experiment, network = job.stage.experiment, job.network()
-    true_weights = experiment.task.plugin.generating_weights()
+def run_dense(job: Job) -> NetworkResult:
+    """Train the dense network, unless a checkpoint or the task's true weights stand in for it."""
+    experiment, context = job.stage.experiment, job.context
+    network, true_weights = context.fresh_network(), experiment.task.plugin.generating_weights()
+    if experiment.checkpoint:
+        experiment.checkpoint.load_into(network.model)
+    elif true_weights is not None:
+        assign(network, torch.tensor(true_weights))
+    else:
+        context.model.initialize(network.model, context.info)
+    network.to(context.device)
+
+    validation_nll = partial(context.validation_nll, context.predictor(network))
     if experiment.checkpoint or true_weights is not None:
-        if experiment.checkpoint:
-            experiment.checkpoint.load_into(network.model)
-        else:
-            assign(network, torch.tensor(true_weights))
-        nll = job.validation_nll(job.predictor(network))
+        nll = validation_nll()
         if not math.isfinite(nll):
             raise ValueError("the checkpoint's predictions are not finite")
     else:
-        experiment.model.plugin.initialize(network.model, job.info)
-        nll = job.train(
-            network, "dense", Objective(lambda: job.validation_nll(job.predictor(network)))
-        )
+        nll = job.train(network, "dense", Objective(validation_nll))
     job.save({"module": network.state_dict()})
-    return {"sparsity": 0.0, "validation_nll": nll, "dense_validation_nll": nll}
+    return NetworkResult(sparsity=0.0, validation_nll=nll, dense_validation_nll=nll)
 
 
-def run_prune(job: Job) -> Record:
-    settings, sparsity = job.stage.experiment.settings, job.stage.inputs["sparsity"]
+def run_prune(job: Job) -> NetworkResult:
+    """Prune the previous step's network further, and fine-tune it with the masks held."""
+    context, sparsity = job.context, job.stage.inputs["sparsity"]
     previous = job.stage.parents["previous"]
-    dense_nll = job.need(previous)["result"]["dense_validation_nll"]
+    dense_nll = job.need(previous).result_as(NetworkResult).dense_validation_nll
     # The pruner gets a copy, so that nothing it does to the network reaches the fine-tuning.
-    masks = _choose_masks(job, job.network(previous), job.load(previous).get("masks", {}))
-    network = job.network(previous)
+    masks = _choose_masks(job, job.network_of(previous), job.load(previous).get("masks", {}))
+    network = job.network_of(previous)
     weights = prunable_weights(network)
     factors = [masks[name].to(weight.dtype) for name, weight in weights.items()]
 
     @torch.no_grad()
     def hold_masks() -> None:
-        torch._foreach_mul_(list(weights.values()), factors)
+        multiply_each(list(weights.values()), factors)
 
     hold_masks()
     objective = Objective(
-        lambda: job.validation_nll(job.predictor(network)),
+        partial(context.validation_nll, context.predictor(network)),
         after_step=hold_masks,
-        stop_at=dense_nll if settings.prune.early_stop else -torch.inf,
+        stop_at=dense_nll if context.settings.prune.early_stop else -torch.inf,
     )
     nll = job.train(network, "finetune", objective, sparsity)
     job.save({"module": network.state_dict(), "masks": masks})
-    return {"sparsity": sparsity, "validation_nll": nll, "dense_validation_nll": dense_nll}
+    return NetworkResult(sparsity=sparsity, validation_nll=nll, dense_validation_nll=dense_nll)
 
 
-def run_search(job: Job) -> Record:
+def run_search(job: Job) -> NetworkResult:
     """Take the last step before the first that stays above the dense NLL plus the tolerance."""
     chosen = job.stage.parents["dense"]
-    result = job.need(chosen)["result"]
+    result = job.need(chosen).result_as(NetworkResult)
     tried = []
     for step in job.stage.candidates:
-        tried.append(job.need(step)["result"])
+        tried.append(job.need(step).result_as(NetworkResult))
         if ends_search(job.stage, tried[-1]):
             break
         chosen, result = step, tried[-1]
     job.save(job.load(chosen))
-    return {**result, "tried": tried}
+    return result.model_copy(update={"tried": tried})
 
 
-def ends_search(search: Stage, step: Record) -> bool:
-    """Whether a pruning step, by its result, has failed to recover."""
-    return bool(step["validation_nll"] > step["dense_validation_nll"] + search.inputs["tolerance"])
+def ends_search(search: Stage, step: NetworkResult) -> bool:
+    """Whether a pruning step has failed to recover the dense network's validation NLL."""
+    return bool(step.validation_nll > step.dense_validation_nll + search.inputs["tolerance"])
 
 
 def _choose_masks(
     job: Job, network: TaskNetwork, stored: Mapping[str, Tensor]
 ) -> dict[str, Tensor]:
-    experiment = job.stage.experiment
-    weights = prunable_weights(network)
+    experiment, context = job.stage.experiment, job.context
+    weights, stored = prunable_weights(network), network.current_masks(stored)
     kept = {
         name: stored.get(name, torch.ones_like(weight, dtype=torch.bool)).to(weight.device)
         for name, weight in weights.items()
     }
 
     def losses() -> Iterator[Tensor]:
-        for inputs, targets in job.batches(experiment.settings.finetune).epoch(job.seed("scores")):
-            yield likelihood_of(job.info).loss(network(inputs), targets)
+        batches = context.batches(context.settings.finetune)
+        for inputs, targets in batches.epoch(context.seed("scores")):
+            yield context.likelihood.loss(network(inputs), targets)
 
     reference = None
     if followed := job.stage.parents.get("reference"):
         job.need(followed)
-        reference = {name: m.to(job.device) for name, m in job.load(followed)["masks"].items()}
+        followed_masks = network.current_masks(job.load(followed)["masks"])
+        reference = {name: mask.to(context.device) for name, mask in followed_masks.items()}
     step = PruneStep(network.eval(), weights, kept, job.stage.inputs["sparsity"], losses, reference)
     masks = dict(experiment.pruner.plugin.masks(step))
     _check_masks(masks, step, f"the pruner '{experiment.pruner.name}'")

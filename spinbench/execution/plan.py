@@ -7,6 +7,7 @@ from typing import Any
 
 from spinbench.contracts.task import Task
 from spinbench.data.catalog import SplitRef, splits_of
+from spinbench.graph import needs_first
 from spinbench.hashing import digest
 from spinbench.options import Place
 from spinbench.suite.experiment import Experiment
@@ -21,6 +22,8 @@ _TRAINED_UNDER = {"dense": "dense", "prune": "finetune", "fit": "fit"}
 
 @dataclass(frozen=True, eq=False)
 class Stage:
+    """A piece of work that is stored on its own, such as one fit. Rows may share it."""
+
     kind: str
     title: str
     inputs: Mapping[str, Any]
@@ -49,39 +52,38 @@ class Stage:
         return (*self.parents.values(), *self.candidates)
 
     @property
+    def table(self) -> str | None:
+        """The table of settings that it trains under."""
+        return _TRAINED_UNDER.get(self.kind)
+
+    @property
     def epochs(self) -> int:
         """The most that it trains for."""
-        return int(self.inputs.get(_TRAINED_UNDER.get(self.kind, ""), {}).get("epochs", 0))
+        return int(self.inputs.get(self.table, {}).get("epochs", 0)) if self.table else 0
 
 
 def with_ancestors(
     stages: Iterable[Stage], skip: Callable[[Stage], bool] = lambda _: False
 ) -> list[Stage]:
     """Each stage once, after all that it may need. What is skipped needs nothing."""
-    ordered: dict[Stage, None] = {}
-
-    def visit(stage: Stage) -> None:
-        if stage not in ordered and not skip(stage):
-            for earlier in stage.earlier:
-                visit(earlier)
-            ordered[stage] = None
-
-    for stage in stages:
-        visit(stage)
-    return list(ordered)
+    return list(needs_first(stages, lambda stage: stage.earlier, skip))
 
 
 class Planner:
-    """`splits` is the run folder's record of its data. Stages on other data are never cached."""
+    """Turns experiments into stages. Experiments that need the same stage get the same object.
+
+    `fingerprints` are those of the splits that have been read, by the id of their SplitRef. A stage
+    on other data gets a provisional key, and so is never found stored.
+    """
 
     def __init__(
         self,
-        splits: Mapping[str, Any],
+        fingerprints: Mapping[str, str],
         limit: int | None,
         metrics: list[str],
         short_titles: Mapping[str, str],
     ) -> None:
-        self._splits, self._limit, self._metrics = splits, limit, metrics
+        self._fingerprints, self._limit, self._metrics = fingerprints, limit, metrics
         self._short_titles = short_titles
         self._stages: dict[str, Stage] = {}
 
@@ -114,7 +116,9 @@ class Planner:
             name: self._dense(experiment) if name == "dense" else self._pruned(experiment)
             for name in sorted(experiment.networks)
         }
-        title = f"fit {experiment.label}" + f" ({experiment.tuned})" * bool(experiment.tuned)
+        title = f"fit {experiment.label}"
+        if experiment.tuned:
+            title += f" ({experiment.tuned})"
         return self._stage("fit", title, experiment, settings, parents)
 
     def _dense(self, experiment: Experiment) -> Stage:
@@ -184,8 +188,7 @@ class Planner:
         return self._stages.setdefault(stage.key, stage)
 
     def _fingerprint(self, ref: SplitRef) -> str:
-        known = self._splits.get(ref.id)
-        return known["fingerprint"] if known else f"unread {ref.id}"
+        return self._fingerprints.get(ref.id, f"unread {ref.id}")
 
 
 def _task_facts(task: Task) -> dict[str, Any]:

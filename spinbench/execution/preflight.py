@@ -10,6 +10,7 @@ from spinbench.bayes.layout import assign
 from spinbench.contracts.method import FitSetup
 from spinbench.contracts.task import DataInfo
 from spinbench.errors import InputError
+from spinbench.metrics.likelihoods import likelihood_of
 from spinbench.options import Place
 from spinbench.settings import Settings
 from spinbench.suite.experiment import Experiment
@@ -20,14 +21,14 @@ _log = logging.getLogger("spinbench")
 
 def check_settings(settings: Settings, info: DataInfo, place: Place) -> None:
     """Refuse the settings that this kind of data has no use for."""
-    is_image = len(info.input_shape) == 3
-    labels = info.kind == "classification"
+    likelihood, is_image = likelihood_of(info), info.is_image
+    labels = likelihood.has_classes and not likelihood.per_pixel
     allowed = {
         **dict.fromkeys(("crop", "flip", "jitter", "erase", "mean", "std"), (is_image, "images")),
         **dict.fromkeys(("mixup", "cutmix"), (is_image and labels, "image classification")),
-        "checkpoint": (info.kind != "regression", "classification or segmentation"),
+        "checkpoint": (likelihood.has_classes, "classification or segmentation"),
         "label_smoothing": (labels, "classification"),
-        "resize": (is_image and info.kind != "segmentation", "images without masks"),
+        "resize": (is_image and not likelihood.per_pixel, "images without masks"),
     }
     for table in ("inputs", "augment", "dense", "finetune", "fit"):
         for key, value in getattr(settings, table):
@@ -53,11 +54,11 @@ def check_model(
             experiment.model.plugin.initialize(model, info)
     except InputError as error:
         place.fail(str(error))
-    except Exception:
+    except (Exception, SystemExit):
         # Not bad input: its stages will fail the same way, with a log, and others still run.
         _log.debug("The model '%s' could not be built.", experiment.model.name, exc_info=True)
         return None
-    if experiment.checkpoint and info.kind != "regression":
+    if experiment.checkpoint and likelihood_of(info).has_classes:
         experiment.checkpoint.load_into(model)
     return model
 
@@ -78,5 +79,5 @@ def check_method(experiment: Experiment, model: nn.Module, info: DataInfo, place
         experiment.method.plugin.check_setup(setup)
     except InputError as error:
         place.fail(f"'{experiment.label}': {error}")
-    except Exception:
+    except (Exception, SystemExit):
         _log.debug("'%s' could not be checked.", experiment.label, exc_info=True)

@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from spinbench.store.records import SplitRecord
+
 
 @dataclass(frozen=True)
 class Request:
+    """A suite, and the flags of the command that change what is computed or where it is kept."""
+
     suite: str | Path
     out: str | Path | None = None
     data: str | Path | None = None
@@ -18,5 +22,5 @@ class Request:
     plugins: tuple[Path, ...] = ()
     document: Mapping[str, Any] | None = None
     """The suite as it was read, so that editing the file changes no job that is queued."""
-    splits: Mapping[str, Any] | None = None
+    splits: Mapping[str, SplitRecord] | None = None
     """What `prepare` found, so that no other process has to."""

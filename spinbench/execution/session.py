@@ -2,17 +2,16 @@
 
 import logging
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-import torch
+from typing import Self
 
 from spinbench.data.catalog import Catalog, splits_of
 from spinbench.data.location import data_root
 from spinbench.errors import InputError
-from spinbench.execution.cost import cpu_warning
+from spinbench.execution.failures import refusing_exit
 from spinbench.execution.listing import list_row, merge_rows
 from spinbench.execution.plan import Planner, Stage, with_ancestors
 from spinbench.execution.preflight import check_method, check_model, check_settings
@@ -20,6 +19,8 @@ from spinbench.execution.request import Request
 from spinbench.options import Place
 from spinbench.result_tables.rows import Row, resolve_row
 from spinbench.store.folder import RunFolder
+from spinbench.store.listing import ListedRow
+from spinbench.store.records import PlannedStage, ScoreResult, SplitRecord
 from spinbench.suite.experiment import Experiment
 from spinbench.suite.suite import load_suite
 
@@ -27,6 +28,13 @@ _log = logging.getLogger("spinbench")
 
 
 class Session:
+    """One command's view of a suite and its run folder.
+
+    Making one reads no data and writes nothing. A run then calls `prepare` and `begin`, inside
+    `with session:`, which protects its stages from `clean` until the block ends.
+    """
+
+    @refusing_exit()
     def __init__(self, request: Request) -> None:
         self.suite = load_suite(
             request.suite,
@@ -44,7 +52,17 @@ class Session:
             data_root(request.data), self.suite.path.parent, self.folder.fingerprints()
         )
         self._splits = dict(request.splits or self.folder.splits())
+        self._claim, self._has_begun = ExitStack(), False
         self._replan()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        with self._claim:
+            if self._has_begun and error_type is None:
+                # Another command, under other settings, may have displaced these rows meanwhile.
+                self._list_rows()
 
     def settled_request(self) -> Request:
         """After `prepare`: the request, with nothing left that another process could see change."""
@@ -58,61 +76,59 @@ class Session:
             splits=self._splits,
         )
 
-    def warn_if_slow(self, device: torch.device) -> None:
-        """Before `prepare`, which can itself take minutes over large images."""
-        if device.type == "cpu" and (warning := cpu_warning(self.outstanding(), self.catalog)):
-            _log.warning(warning)
-
-    def prepare(self) -> list[dict[str, Any]]:
-        """Read and check the data of the selection, and record it. Returns a summary per split."""
-        summaries: dict[str, dict[str, Any]] = {}
+    @refusing_exit()
+    def prepare(self) -> list[SplitRecord]:
+        """Read and check the data of the selection, and record each split."""
+        read: dict[str, SplitRecord] = {}
         benchmarks: dict[tuple[str, str], list[Experiment]] = {}
         for experiment in self.suite.selected:
-            benchmarks.setdefault((experiment.benchmark, experiment.task.title), []).append(
-                experiment
-            )
+            key = experiment.benchmark, experiment.task.title
+            benchmarks.setdefault(key, []).append(experiment)
         for experiments in benchmarks.values():
             for ref in splits_of(experiments[0], self._request.limit).values():
-                if ref.id not in summaries:
-                    summaries[ref.id] = self._splits[ref.id] = self.catalog.summary(ref)
+                if ref.id not in read:
+                    read[ref.id] = SplitRecord.model_validate(self.catalog.summary(ref))
+                    self._splits[ref.id] = read[ref.id]
             self._replan()
             self._check(experiments)
         self.folder.create()
-        self.folder.update_splits(summaries)
-        return list(summaries.values())
+        self.folder.update_splits(read)
+        return list(read.values())
 
     @cached_property
     def evaluations(self) -> list[Stage]:
+        """The last stage of each selected row."""
         return [self._planner.evaluation(experiment) for experiment in self.suite.selected]
-
-    def outstanding(self) -> list[Stage]:
-        """The stages that a run may have to execute, in order."""
-        return with_ancestors(self.evaluations, skip=self.is_stored)
 
     def is_stored(self, stage: Stage) -> bool:
         folder = self.folder.stage(stage.name)
         return folder.record() is not None and not folder.is_freed()
 
+    def outstanding(self, check_weights: bool = False) -> list[Stage]:
+        """The stages that a run may have to execute, in order. It changes nothing.
+
+        `check_weights` also finds damaged stages, as `begin` does, by reading every stored weight.
+        """
+        planned = with_ancestors(self.evaluations) if check_weights else []
+        damaged = [stage for stage in planned if self.folder.stage(stage.name).is_damaged()]
+        return self._outstanding(self.evaluations, damaged)
+
     def begin(self) -> list[Stage]:
         """After `prepare`, list the rows in the folder. Returns the stages to bring about."""
-        stages, selected = with_ancestors(self.evaluations), {s.name for s in self.evaluations}
-        rows = list(map(self._listed, self.suite.experiments))
-        self.folder.update_rows(lambda earlier: merge_rows(self.folder, earlier, rows, selected))
-        self.folder.update_graph(
-            {
-                s.name: {
-                    "title": s.title,
-                    "epochs": s.epochs,
-                    "earlier": [e.name for e in s.earlier],
-                }
-                for s in stages
-            }
-        )
+        stages = with_ancestors(self.evaluations)
+        # First, so that nothing which is found stored below can be deleted afterwards.
+        self._claim.enter_context(self.folder.claiming(stage.name for stage in stages))
+        self._has_begun = True
+        self.folder.update_graph({stage.name: _planned(stage) for stage in stages})
+        self._list_rows()
         damaged = [stage for stage in stages if self._discard_if_damaged(stage)]
         if damaged:
             _log.warning("Damaged, and made again: %s.", ", ".join(s.name for s in damaged))
         for evaluation in self.evaluations:
-            self._rescore_if_weightless(evaluation)
+            # A row whose fit has to be made again is scored again, so that the two agree.
+            if not all(map(self.is_stored, self._scored_from(evaluation))):
+                with (folder := self.folder.stage(evaluation.name)).lock():
+                    folder.begin()
         return [stage for stage in (*damaged, *self.evaluations) if not self.is_stored(stage)]
 
     def forget_failures(self, goals: Iterable[Stage]) -> None:
@@ -125,11 +141,35 @@ class Session:
 
     def _replan(self) -> None:
         hooks = self.suite.registry.metrics_versions()
-        self._planner = Planner(self._splits, self._request.limit, hooks, self.suite.short_titles)
+        fingerprints = {name: split.fingerprint for name, split in self._splits.items()}
+        self._planner = Planner(fingerprints, self._request.limit, hooks, self.suite.short_titles)
         vars(self).pop("evaluations", None)
 
-    def _listed(self, experiment: Experiment) -> dict[str, Any]:
+    def _listed(self, experiment: Experiment) -> ListedRow:
         return list_row(experiment, self._planner, self._splits, self._request.limit)
+
+    def _list_rows(self) -> None:
+        rows = list(map(self._listed, self.suite.experiments))
+        selected = {stage.name for stage in self.evaluations}
+        self.folder.update_listing(lambda earlier: merge_rows(self.folder, earlier, rows, selected))
+
+    def _outstanding(self, evaluations: list[Stage], damaged: Iterable[Stage] = ()) -> list[Stage]:
+        again = dict.fromkeys(damaged)
+        for evaluation in evaluations:
+            sources = self._scored_from(evaluation)
+            if lost := [s for s in sources if s in again or not self.is_stored(s)]:
+                again |= dict.fromkeys([*lost, evaluation])
+        return with_ancestors(
+            [*again, *evaluations], skip=lambda stage: stage not in again and self.is_stored(stage)
+        )
+
+    def _scored_from(self, evaluation: Stage) -> list[Stage]:
+        """The fit, or the tuning and its choice, that a finished evaluation rests on."""
+        record, fit = self.folder.stage(evaluation.name).record(), evaluation.parents["fit"]
+        if record is None:
+            return []
+        chosen = record.result_as(ScoreResult).chosen
+        return [fit, *(candidate for candidate in fit.candidates if candidate.name == chosen)]
 
     def _discard_if_damaged(self, stage: Stage) -> bool:
         folder = self.folder.stage(stage.name)
@@ -141,23 +181,13 @@ class Session:
                 folder.begin()
         return damaged
 
-    def _rescore_if_weightless(self, evaluation: Stage) -> None:
-        """A row whose fit has to be made again is scored again, so that the two agree."""
-        folder, fit = self.folder.stage(evaluation.name), evaluation.parents["fit"]
-        if (record := folder.record()) is None:
-            return
-        chosen = [each for each in fit.candidates if each.name == record["result"].get("chosen")]
-        if not all(map(self.is_stored, (fit, *chosen))):
-            with folder.lock():
-                folder.begin()
-
     def _check(self, experiments: list[Experiment]) -> None:
         """One benchmark's experiments, which share their data and their model."""
         first = experiments[0]
         place = Place(str(self.suite.path), first.benchmark)
         train = splits_of(first, self._request.limit)["train"]
         info = self.catalog.info(train, first.settings.inputs)
-        needed = with_ancestors(map(self._planner.evaluation, experiments), skip=self.is_stored)
+        needed = self._outstanding(list(map(self._planner.evaluation, experiments)))
         trains_dense = any(
             stage.kind == "dense" or stage.experiment.method.plugin.trains_like_dense
             for stage in needed
@@ -172,3 +202,8 @@ class Session:
             check_settings(entry.settings, info, place)
             if model is not None:
                 check_method(entry, model, info, place)
+
+
+def _planned(stage: Stage) -> PlannedStage:
+    earlier = [each.name for each in stage.earlier]
+    return PlannedStage(title=stage.title, epochs=stage.epochs, earlier=earlier)

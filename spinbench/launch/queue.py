@@ -2,27 +2,19 @@
 
 import getpass
 import subprocess
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from spinbench.store.files import read_record, write_record
 from spinbench.store.folder import RunFolder
-
-
-def submitted_jobs(folder: RunFolder) -> dict[str, Any]:
-    """By job id: its `name`, its `stages`, and for a chain its `root`."""
-    return dict((read_record(folder.path / "slurm" / "jobs.json") or {}).get("jobs", {}))
-
-
-def note_jobs(folder: RunFolder, jobs: dict[str, Any]) -> None:
-    write_record(folder.path / "slurm" / "jobs.json", {"jobs": jobs})
+from spinbench.store.records import SubmittedJob
 
 
 def job_log(folder: RunFolder, number: str) -> Path:
     return folder.path / "slurm" / f"{number}_0_log.out"
 
 
-def live_jobs(jobs: dict[str, Any]) -> dict[str, Any]:
+def live_jobs(jobs: Mapping[str, SubmittedJob]) -> dict[str, SubmittedJob]:
     """Asks `squeue`, since `sacct` is off at many sites. Raises OSError if it does not answer."""
     if not jobs:
         return {}
@@ -32,4 +24,12 @@ def live_jobs(jobs: dict[str, Any]) -> dict[str, Any]:
         raise OSError(f"squeue failed: {answer.stderr.strip()}")
     queued = {tuple(line.split(maxsplit=1)) for line in answer.stdout.splitlines()}
     # By name too, as ids are used again, and a folder may have moved to another cluster.
-    return {number: job for number, job in jobs.items() if (number, job["name"]) in queued}
+    return {number: job for number, job in jobs.items() if (number, job.name) in queued}
+
+
+def queued_stages(folder: RunFolder) -> list[str]:
+    """The stages that jobs in the queue are to run. If it cannot be asked, those of every job."""
+    jobs = folder.jobs()
+    with suppress(OSError):
+        jobs = live_jobs(jobs)
+    return [name for job in jobs.values() for name in job.stages]

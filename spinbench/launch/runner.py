@@ -51,7 +51,7 @@ class StageRunner:
     def _recheck_data(self, stage: Stage) -> None:
         submitted = self.assignment.request.splits or {}
         for ref in stage.splits.values():
-            if self._session.catalog.fingerprint(ref) != submitted[ref.id]["fingerprint"]:
+            if self._session.catalog.fingerprint(ref) != submitted[ref.id].fingerprint:
                 raise InputError(
                     f"{ref.task.name} ({ref.title}): is not what it was when the job was "
                     "submitted. Give every node the same data, and repeat the command."

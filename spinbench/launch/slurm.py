@@ -5,21 +5,20 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
-from typing import Any
 
 from filelock import FileLock
 
 from spinbench.contracts.hooks import StageEvent
 from spinbench.errors import InputError, summarize
-from spinbench.execution.executor import headline_values
 from spinbench.execution.plan import Stage, with_ancestors
 from spinbench.execution.session import Session
 from spinbench.hashing import digest
 from spinbench.launch.assignment import Assignment
 from spinbench.launch.bundles import Bundle, divide
 from spinbench.launch.machine import SlurmSettings
-from spinbench.launch.queue import job_log, live_jobs, note_jobs, submitted_jobs
+from spinbench.launch.queue import job_log, live_jobs
 from spinbench.launch.slurm_job import SlurmJob
+from spinbench.store.records import SubmittedJob
 
 _MOST_TIMEOUTS = 100
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
@@ -38,30 +37,33 @@ def require_slurm() -> None:
 
 
 class Cluster:
+    """One command's Slurm jobs: it submits those that are missing, and follows them."""
+
     def __init__(self, session: Session, settings: SlurmSettings, assignment: Assignment) -> None:
         self._session, self._settings, self._assignment = session, settings, assignment
         self._logs = session.folder.path.absolute() / "slurm"
-        self._jobs: dict[str, Any] = {}
+        self._jobs: dict[str, SubmittedJob] = {}
 
     def submit(self, goals: Sequence[Stage]) -> list[str]:
         """Submit what no job in the queue already holds. Returns the ids of the new jobs."""
         self._logs.mkdir(exist_ok=True)
         with FileLock(self._logs / ".lock"):
-            self._jobs = live_jobs(submitted_jobs(self._session.folder))
-            held, earlier = {n for job in self._jobs.values() for n in job["stages"]}, {*self._jobs}
+            self._jobs = live_jobs(self._session.folder.jobs())
+            held = {name for job in self._jobs.values() for name in job.stages}
+            earlier = set(self._jobs)
             wanted = [g for g in goals if g.name not in held and not self._session.is_stored(g)]
             self._session.forget_failures(wanted)
             for bundle in divide(wanted, self._session.is_stored, self._settings.fits_per_job):
                 if names := [stage.name for stage in bundle.stages if stage.name not in held]:
                     self._submit(bundle, names)
-                    note_jobs(self._session.folder, self._jobs)
+                    self._session.folder.write_jobs(self._jobs)
         return [number for number in self._jobs if number not in earlier]
 
     def follow(self, goals: Sequence[Stage], observer: Callable[[StageEvent], None]) -> None:
-        """Until no job that holds one of the goals is queued. The jobs need none of this."""
+        """Report progress until the goals' jobs leave the queue. They run without it too."""
         unfinished = with_ancestors(goals, skip=self._session.is_stored)
         names, pause = {stage.name for stage in unfinished}, _FIRST_PAUSE_SECONDS
-        live = jobs = {n: job for n, job in self._jobs.items() if names & {*job["stages"]}}
+        live = jobs = {n: job for n, job in self._jobs.items() if names & {*job.stages}}
         while live:
             time.sleep(pause)
             pause = min(1.05 * pause, _LONGEST_PAUSE_SECONDS)
@@ -79,13 +81,15 @@ class Cluster:
         # Jobs of one name run one at a time, so as many run at once as there are names.
         lane = len(self._jobs) % settings.max_jobs
         name = f"spinbench-{digest(str(self._logs))[:8]}-{lane}"
-        chains = [n for n, job in self._jobs.items() if bundle.root and job["root"] == bundle.root]
+        chains = [n for n, job in self._jobs.items() if bundle.root and job.root == bundle.root]
+        # A chain runs one stage at a time, and a fit uses one GPU.
+        gpus = min(settings.gpus, 1 if bundle.is_chain else len(names))
         executor = submitit.SlurmExecutor(self._logs, max_num_timeout=_MOST_TIMEOUTS)
         executor.update_parameters(
             job_name=name,
             partition=settings.partition,
             account=settings.account,
-            gres=f"gpu:{settings.gpus}" if settings.gpus else None,
+            gres=f"gpu:{gpus}" if gpus else None,
             cpus_per_task=settings.cpus,
             mem=settings.memory_gb and f"{round(settings.memory_gb * 1024)}M",
             time=settings.minutes,
@@ -108,28 +112,29 @@ class Cluster:
                 "repeat the command, which submits only what is missing."
             ) from error
         root = bundle.root if bundle.is_chain else None
-        self._jobs[number] = {"name": name, "stages": names, "root": root, "after": chains}
+        self._jobs[number] = SubmittedJob(name=name, stages=names, root=root, after=chains)
 
     def _report(self, stage: Stage, observer: Callable[[StageEvent], None]) -> bool:
-        """Whether the stage has ended."""
-        folder, identity = (
-            self._session.folder.stage(stage.name),
-            (stage.kind, stage.key, stage.title),
-        )
+        """Tell the observer if the stage has ended. Returns whether it has."""
+        folder = self._session.folder.stage(stage.name)
+        identity = stage.kind, stage.key, stage.title
         if (record := folder.record()) and not folder.is_freed():
-            observer(StageEvent("finished", *identity, values=headline_values(record)))
+            observer(StageEvent("finished", *identity, values=record.headline_values()))
             return True
         failure = folder.failure()
-        if failure and not failure.get("inherited"):
-            message = f"{failure['status']} (see {folder.log})"
+        if failure and not failure.inherited:
+            message = f"{failure.status} (see {folder.log})"
             observer(StageEvent("failed", *identity, message=message))
         return failure is not None
 
     def _note_abandoned(
-        self, stages: Sequence[Stage], jobs: dict[str, Any], observer: Callable[[StageEvent], None]
+        self,
+        stages: Sequence[Stage],
+        jobs: dict[str, SubmittedJob],
+        observer: Callable[[StageEvent], None],
     ) -> None:
         """A job that crashed, or was cancelled, could not say so itself."""
-        holders = {name: number for number, job in jobs.items() for name in job["stages"]}
+        holders = {name: number for number, job in jobs.items() for name in job.stages}
         for stage in stages:
             if number := holders.get(stage.name):
                 log = job_log(self._session.folder, number)
@@ -137,6 +142,6 @@ class Cluster:
                 fate = "ended without it" if ran else "was cancelled, or a job before it failed"
                 status = f"failed in {stage.kind}: Slurm job {number} {fate}"
                 text = log.read_text("utf-8", "replace") if ran else status
-                blocked = not ran and bool(jobs[number]["after"])
+                blocked = not ran and bool(jobs[number].after)
                 folder.fail(status, text, self._assignment.attempt, inherited=blocked)
                 self._report(stage, observer)

@@ -54,8 +54,9 @@ def launch(
     runners = {"local": _run_on_this_machine, "slurm": _run_on_slurm}
     if resources.executor not in runners:
         raise InputError(f"--executor: must be local or slurm, not {resources.executor!r}.")
-    runners[resources.executor](session, resources, progress, say)
-    return session.rows()
+    with session:
+        runners[resources.executor](session, resources, progress, say)
+        return session.rows()
 
 
 def _run_on_this_machine(

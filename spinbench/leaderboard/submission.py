@@ -8,85 +8,81 @@ from spinbench.leaderboard.command import reproducing_command
 from spinbench.leaderboard.entry import FORMAT, Entry, Plugins
 from spinbench.leaderboard.privacy import local_paths, message_without_paths, without_paths
 from spinbench.options import Place, parse_options
-from spinbench.result_tables.rows import IDENTITY_COLUMNS, as_tuned, resolve_row
-from spinbench.settings import FitSettings
+from spinbench.result_tables.rows import as_tuned, resolve_row, selected_rows
 from spinbench.store.folder import RunFolder
-from spinbench.suite.flags import select
-
-Listed = Mapping[str, Any]
-_NOT_METRICS = {*IDENTITY_COLUMNS, "seconds", "candidates", "test_ratio"} - {"sparsity"}
+from spinbench.store.listing import ListedRow
 
 
 def entries_of(run: RunFolder, only: Mapping[str, Any] | None = None) -> list[Entry]:
     if only and "seed" in only:
         Place("--only", "seed").fail("an entry holds all its seeds. Remove it.")
-    groups: dict[tuple[str, ...], list[Listed]] = {}
-    for row in select(run.rows(), dict, only or {}):
-        groups.setdefault((row["suite"], row["benchmark"], row["label"]), []).append(row)
+    groups: dict[tuple[str, ...], list[ListedRow]] = {}
+    for row in selected_rows(run, only):
+        groups.setdefault((row.suite, row.benchmark, row.label), []).append(row)
     entries = [_entry(run, rows) for rows in groups.values()]
     if all(seed.status == "missing" for entry in entries for seed in entry.runs):
         raise InputError(f"{run.path}: nothing has finished yet. Repeat its `spinbench run`.")
     return entries
 
 
-def _entry(run: RunFolder, rows: Sequence[Listed]) -> Entry:
-    first, by_seed = rows[0], {row["seed"]: row for row in rows}
-    # A folder of the first release declares nothing.
-    declared, settings = first.get("declared", {}), dict(first["settings"])
+def _entry(run: RunFolder, rows: Sequence[ListedRow]) -> Entry:
+    first, by_seed = rows[0], {row.seed: row for row in rows}
+    declared, settings = first.declared, first.settings.model_dump(mode="json")
     plugins = {kind: settings.pop(kind) for kind in Plugins.model_fields}
-    own_task, plugins["task"] = plugins["task"], declared.get("task", plugins["task"])
-    seeds, fit_keys = sorted(declared.get("seeds", by_seed)), _fit_keys(run, rows)
-    trained = ["dense"] + ["fit"] * ("epochs" in fit_keys)
+    plugins["task"] = declared.task.to_json()
+    seeds = sorted(declared.seeds)
     entry = {
         "format": FORMAT,
-        **{key: first[key] for key in ("label", "suite", "benchmark", "protocol")},
+        "label": first.label,
+        "suite": first.suite,
+        "benchmark": first.benchmark,
+        "protocol": first.protocol,
         "plugins": plugins,
-        "sparsity": first["sparsity"],
+        "sparsity": first.sparsity,
         "settings": settings,
-        "fit_keys": fit_keys,
-        "tune": first.get("tune", {}),
-        "candidates": len(first.get("candidates", ())) or 1,
-        "data_dependent": first["data_dependent"],
-        "partial": any(row["partial"] for row in rows),
-        "shortened": any(
-            settings[table]["epochs"] < declared.get(f"{table}_epochs", FitSettings().epochs)
-            for table in trained
-        ),
-        "data_differ_by_seed": own_task != plugins["task"],
-        "test_ratio": first.get("test_ratio", 0.0),
+        "fit_keys": declared.fit_keys,
+        "tune": first.tune,
+        "candidates": len(first.candidates) or 1,
+        "data_dependent": first.data_dependent,
+        "partial": any(row.partial for row in rows),
+        "shortened": _trains_less_than_its_recipe(first),
+        "data_differ_by_seed": first.settings.task != declared.task,
+        "test_ratio": first.test_ratio or 0.0,
         "seeds": seeds,
         "runs": [_seed(run, by_seed.get(seed), seed) for seed in seeds],
     }
-    entry = without_paths(entry, local_paths([plugins, settings, entry["tune"]]))
-    entry["command"] = reproducing_command(entry, first["limit"])
-    return parse_options(Entry, entry, Place(f"{run.path}: '{first['label']}'"))
+    entry = without_paths(entry, local_paths([plugins, settings, first.tune]))
+    entry["command"] = reproducing_command(entry, first.limit)
+    return parse_options(Entry, entry, Place(f"{run.path}: '{first.label}'"))
 
 
-def _fit_keys(run: RunFolder, rows: Sequence[Listed]) -> list[str]:
-    if (declared := rows[0].get("declared")) is not None:
-        return list(declared["fit_keys"])
-    for row in rows:
-        if record := run.stage(row["fit"]).record():
-            return sorted(record["inputs"]["fit"])
-    return sorted(rows[0]["settings"]["fit"]) if rows[0]["prior"] else []
+def _trains_less_than_its_recipe(row: ListedRow) -> bool:
+    """A board has no suite to hold an entry against, so it holds it against the recipe."""
+    settings, declared = row.settings, row.declared
+    if "epochs" in declared.fit_keys and settings.fit.epochs < declared.fit_epochs:
+        return True
+    return settings.dense.epochs < declared.dense_epochs
 
 
-def _seed(run: RunFolder, listed: Listed | None, seed: int) -> dict[str, Any]:
+def _seed(run: RunFolder, listed: ListedRow | None, seed: int) -> dict[str, Any]:
     if listed is None:
         return {"seed": seed, "status": "missing"}
     row = resolve_row(run, listed)
-    scored = run.stage(listed["evaluate"]).record()
+    scored = run.stage(listed.evaluate).record()
     if scored is None:
-        status = "missing" if row["status"] == "pending" else message_without_paths(row["status"])
-        data = {role: value for role, value in listed.get("data", {}).items() if value}
+        status = message_without_paths(row.failure) if row.state == "failed" else "missing"
+        data = {role: fingerprint for role, fingerprint in listed.data.items() if fingerprint}
         return {"seed": seed, "status": status[:2000], "data": data}
-    fitted = run.stage(as_tuned(run, listed)["fit"]).record() or scored
-    numbers = {k: v for k, v in row.items() if type(v) in (int, float) and k not in _NOT_METRICS}
+    fitted = run.stage(as_tuned(run, listed).fit).record() or scored
+    numbers = {**row.metrics, "sparsity": row.sparsity}
     return {
         "seed": seed,
         "status": "ok",
-        "metrics": numbers,
-        **{key: row.get(key) for key in ("still_improving", "tuned", "seconds")},
-        "data": scored["inputs"]["data"],
-        "environment": fitted["environment"],
+        "metrics": {name: value for name, value in numbers.items() if value is not None},
+        "flags": list(row.flags),
+        "still_improving": row.still_improving,
+        "tuned": row.tuned,
+        "seconds": row.seconds,
+        "data": scored.inputs.data,
+        "environment": fitted.environment,
     }

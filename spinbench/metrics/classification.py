@@ -1,10 +1,13 @@
 """Classification metrics. `logits` are `(draws, rows, classes)`; all sums are in float64."""
 
 import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from spinbench.metrics.draws import Block
 from spinbench.settings import Averaging
 
 BINS = 15
@@ -19,25 +22,46 @@ def log_predictive(logits: Tensor, average: Averaging, temperature: float = 1.0)
     return scaled.log_softmax(-1).logsumexp(0) - math.log(len(logits))
 
 
-def nll(log_probs: Tensor, labels: Tensor) -> float:
-    return -log_probs.gather(1, labels[:, None]).mean().item()
+class RowScores(NamedTuple):
+    """All that the metrics need to know of a prediction: four numbers for each row."""
 
+    log_truth: Tensor
+    log_confidence: Tensor
+    right: Tensor
+    squared_error: Tensor
 
-def accuracy(log_probs: Tensor, labels: Tensor) -> float:
-    return (log_probs.argmax(1) == labels).double().mean().item()
+    @classmethod
+    def of(cls, log_probs: Tensor, labels: Tensor) -> Self:
+        log_confidence, predicted = log_probs.max(1)
+        errors = log_probs.exp() - torch.nn.functional.one_hot(labels, log_probs.shape[1])
+        log_truth = log_probs.gather(1, labels[:, None])[:, 0]
+        return cls(log_truth, log_confidence, predicted == labels, errors.square().sum(1))
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
 
-def brier(log_probs: Tensor, labels: Tensor) -> float:
-    """The squared distance from the one-hot label, summed over classes: from 0 to 2."""
-    truth = torch.nn.functional.one_hot(labels, log_probs.shape[1])
-    return (log_probs.exp() - truth).square().sum(1).mean().item()
+    def nll(self) -> float:
+        return -self.log_truth.mean().item()
 
+    def accuracy(self) -> float:
+        return self.right.double().mean().item()
 
-def ece(log_probs: Tensor, labels: Tensor, bins: int = BINS) -> float:
-    """Top-label calibration error."""
-    log_confidence, predicted = log_probs.max(1)
-    gaps = calibration_gaps(log_confidence.exp(), predicted == labels, bins)
-    return gaps.abs().sum().item() / len(labels)
+    def brier(self) -> float:
+        """The squared distance from the one-hot label, summed over classes: from 0 to 2."""
+        return self.squared_error.mean().item()
+
+    def ece(self, bins: int = BINS) -> float:
+        """Top-label calibration error."""
+        gaps = calibration_gaps(self.log_confidence.exp(), self.right, bins)
+        return gaps.abs().sum().item() / len(self.right)
+
+    def aurc(self) -> float:
+        """The error rate among the k most confident rows, averaged over k. Ties share errors."""
+        _, group, sizes = (-self.log_confidence).unique(return_inverse=True, return_counts=True)
+        error_rates: Tensor = torch.bincount(group, (~self.right).double()) / sizes
+        errors = error_rates.repeat_interleave(sizes).cumsum(0)
+        return (errors / torch.arange(1, len(errors) + 1)).mean().item()
 
 
 def calibration_gaps(confidence: Tensor, right: Tensor, bins: int = BINS) -> Tensor:
@@ -50,41 +74,50 @@ def bin_of(confidence: Tensor, bins: int = BINS) -> Tensor:
     return ((confidence * bins).ceil().long() - 1).clamp(0, bins - 1)
 
 
-def aurc(log_probs: Tensor, labels: Tensor) -> float:
-    """The error rate among the k most confident rows, averaged over k. Ties share their errors."""
-    log_confidence, predicted = log_probs.max(1)
-    _, group, sizes = (-log_confidence).unique(return_inverse=True, return_counts=True)
-    error_rates: Tensor = torch.bincount(group, (predicted != labels).double()) / sizes
-    errors = error_rates.repeat_interleave(sizes).cumsum(0)
-    return (errors / torch.arange(1, len(labels) + 1)).mean().item()
-
-
-def fit_temperature(logits: Tensor, labels: Tensor, average: Averaging) -> float:
-    """The temperature, between 0.05 and 20, with the least NLL."""
+def fit_temperature(blocks: Callable[[], Iterable[Block]], average: Averaging) -> float:
+    """The temperature, between 0.05 and 20, with the least NLL. Each try reads `blocks` anew."""
     from scipy.optimize import minimize_scalar
 
     def loss(log_temperature: float) -> float:
-        return nll(log_predictive(logits, average, math.exp(log_temperature)), labels)
+        log_truths = [
+            log_predictive(logits, average, math.exp(log_temperature)).gather(1, labels[:, None])
+            for logits, labels in blocks()
+        ]
+        return -torch.cat(log_truths).mean().item()
 
     bounds = [math.log(bound) for bound in _TEMPERATURE_RANGE]
     found = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-5})
     return math.exp(found.x)
 
 
-def classification_metrics(
-    logits: Tensor, labels: Tensor, average: Averaging, temperature: float
-) -> dict[str, float]:
-    """`average` governs accuracy, NLL and the scaled scores. The rest average probabilities."""
-    headline = log_predictive(logits, average)
-    mixture = log_predictive(logits, "probabilities")
-    scaled = log_predictive(logits, average, temperature)
-    return {
-        "accuracy": accuracy(headline, labels),
-        "nll": nll(headline, labels),
-        "ece": ece(mixture, labels),
-        "brier": brier(mixture, labels),
-        "aurc": aurc(mixture, labels),
-        "temperature": temperature,
-        "nll_scaled": nll(scaled, labels),
-        "ece_scaled": ece(scaled, labels),
-    }
+class ClassificationScores:
+    """The scores of a split, gathered block by block.
+
+    `average` governs accuracy, NLL and the scaled scores. The rest average probabilities.
+    """
+
+    def __init__(self, average: Averaging, temperature: float) -> None:
+        self._temperature = temperature
+        self._ways: list[tuple[Averaging, float]] = [
+            (average, 1.0),
+            ("probabilities", 1.0),
+            (average, temperature),
+        ]
+        self._parts: dict[tuple[Averaging, float], list[RowScores]] = {w: [] for w in self._ways}
+
+    def add(self, logits: Tensor, labels: Tensor) -> None:
+        for (average, temperature), parts in self._parts.items():
+            parts.append(RowScores.of(log_predictive(logits, average, temperature), labels))
+
+    def metrics(self) -> dict[str, float]:
+        headline, mixture, scaled = (RowScores.joined(self._parts[way]) for way in self._ways)
+        return {
+            "accuracy": headline.accuracy(),
+            "nll": headline.nll(),
+            "ece": mixture.ece(),
+            "brier": mixture.brier(),
+            "aurc": mixture.aurc(),
+            "temperature": self._temperature,
+            "nll_scaled": scaled.nll(),
+            "ece_scaled": scaled.ece(),
+        }

@@ -1,5 +1,7 @@
 """Out-of-distribution detection. OOD is the positive class, and higher scores point to it."""
 
+from collections.abc import Mapping, Sequence
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,11 @@ def uncertainty_scores(logits: Tensor) -> dict[str, Tensor]:
     entropy = _entropy(mixture)
     information = entropy - _entropy(logits.double().log_softmax(-1)).mean(0)
     return {"msp": -mixture.amax(1), "entropy": entropy, "mi": information.clamp(min=0)}
+
+
+def joined_scores(parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """The uncertainty scores of several blocks of rows, as those of one."""
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
 def auroc(inside: Tensor, outside: Tensor) -> float:
@@ -29,8 +36,8 @@ def fpr95(inside: Tensor, outside: Tensor) -> float:
     return (inside >= threshold).double().mean().item()
 
 
-def ood_metrics(inside_logits: Tensor, outside_logits: Tensor) -> dict[str, float]:
-    inside, outside = uncertainty_scores(inside_logits), uncertainty_scores(outside_logits)
+def ood_metrics(inside: Mapping[str, Tensor], outside: Mapping[str, Tensor]) -> dict[str, float]:
+    """How well each of the `uncertainty_scores` tells OOD rows from the others."""
     areas = {f"auroc_{name}": auroc(inside[name], outside[name]) for name in inside}
     return {**areas, "fpr95": fpr95(inside["msp"], outside["msp"])}
 

@@ -1,43 +1,50 @@
 """Regression metrics of a Gaussian mixture. `outputs` are `(draws, rows, 2)`: means and sds."""
 
 import math
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
+from torch.distributions import Categorical, Distribution, MixtureSameFamily, Normal
+
+from spinbench.metrics.draws import Block
 
 
-def nll(outputs: Tensor, targets: Tensor) -> float:
-    means, stds = outputs.double().unbind(-1)
-    log_density = -0.5 * ((targets - means) / stds).square() - (stds * math.sqrt(math.tau)).log()
-    return math.log(len(outputs)) - log_density.logsumexp(0).mean().item()
+def mixture(outputs: Tensor) -> Distribution:
+    """For each row, the equal mixture of the draws' Gaussians."""
+    means, stds = outputs.double().transpose(0, 1).unbind(-1)
+    # Unchecked, so that a diverged network gets an NLL that is not finite, and no exception.
+    equal = Categorical(logits=torch.zeros_like(means), validate_args=False)
+    return MixtureSameFamily(equal, Normal(means, stds, validate_args=False), validate_args=False)
 
 
-def crps(outputs: Tensor, targets: Tensor) -> float:
+def regression_metrics(blocks: Iterable[Block]) -> dict[str, float]:
+    """`coverage95` is the share of targets between the 2.5 % and 97.5 % quantiles."""
+    by_row = torch.cat([_row_scores(outputs, targets) for outputs, targets in blocks])
+    squared_error, nll, crps, covered = by_row.mean(0).tolist()
+    return {"rmse": math.sqrt(squared_error), "nll": nll, "crps": crps, "coverage95": covered}
+
+
+def _row_scores(outputs: Tensor, targets: Tensor) -> Tensor:
+    predictive, targets = mixture(outputs), targets.double()
+    scores = [
+        (predictive.mean - targets).square(),
+        -predictive.log_prob(targets),
+        _crps(outputs, targets),
+        ((predictive.cdf(targets) - 0.5).abs() <= 0.475).double(),
+    ]
+    return torch.stack(scores, 1)
+
+
+def _crps(outputs: Tensor, targets: Tensor) -> Tensor:
     """E|X - y| - E|X - X'| / 2, in closed form for each pair of components."""
     means, stds = outputs.double().unbind(-1)
-    to_target = _expected_magnitude(means - targets, stds).mean().item()
+    to_target = _expected_magnitude(means - targets, stds).mean(0)
     within = sum(
-        _expected_magnitude(means - mean, torch.hypot(stds, std)).mean().item()
+        _expected_magnitude(means - mean, torch.hypot(stds, std)).mean(0)
         for mean, std in zip(means, stds, strict=True)
     )
     return to_target - within / (2 * len(outputs))
-
-
-def coverage95(outputs: Tensor, targets: Tensor) -> float:
-    """The share of targets between the mixture's 2.5 % and 97.5 % quantiles."""
-    means, stds = outputs.double().unbind(-1)
-    below: Tensor = torch.special.ndtr((targets - means) / stds).mean(0)
-    return ((below - 0.5).abs() <= 0.475).double().mean().item()
-
-
-def regression_metrics(outputs: Tensor, targets: Tensor) -> dict[str, float]:
-    errors = outputs[..., 0].double().mean(0) - targets
-    return {
-        "rmse": errors.square().mean().sqrt().item(),
-        "nll": nll(outputs, targets),
-        "crps": crps(outputs, targets),
-        "coverage95": coverage95(outputs, targets),
-    }
 
 
 def _expected_magnitude(mean: Tensor, std: Tensor) -> Tensor:

@@ -12,11 +12,11 @@ from spinbench.settings import Averaging
 
 
 class PooledScores:
-    """Running sums whose size depends on the number of classes alone."""
+    """The scores of a split, as running sums whose size depends on the classes alone."""
 
-    def __init__(self, classes: int, average: Averaging) -> None:
-        self._classes, self._average = classes, average
-        self._confusion = torch.zeros(classes, classes, dtype=torch.int64)
+    def __init__(self, average: Averaging) -> None:
+        self._average = average
+        self._confusion = torch.zeros((), dtype=torch.int64)
         self._gaps = torch.zeros((), dtype=torch.float64)
         self._nll = 0.0
 
@@ -37,7 +37,7 @@ class PooledScores:
                 pooled = of_truth if pooled is None else torch.logaddexp(pooled, of_truth)
             drawn = log_probs.exp_()
             probabilities = drawn if probabilities is None else probabilities.add_(drawn)
-            # Or they would live through the next forward pass, which is where memory peaks.
+            # Otherwise they would live through the next forward pass, where memory peaks.
             del logits, log_probs, drawn
         if probabilities is None or pooled is None:
             raise ValueError("the method yielded no draws")
@@ -50,14 +50,17 @@ class PooledScores:
             )
         else:
             predicted, log_truth = likeliest, pooled - math.log(count)
-        actual = truth[:, 0][labelled]
-        pairs = actual * self._classes + predicted[labelled]
-        self._confusion += pairs.bincount(minlength=self._classes**2).view_as(self._confusion).cpu()
+        actual, classes = truth[:, 0][labelled], probabilities.shape[1]
+        pairs = (actual * classes + predicted[labelled]).bincount(minlength=classes**2)
+        self._confusion = self._confusion + pairs.view(classes, classes).cpu()
         self._nll -= log_truth[:, 0][labelled].cpu().double().sum().item()
         right = (likeliest[labelled] == actual).cpu()
         self._gaps = self._gaps + calibration_gaps(
             confidence[labelled].cpu().double() / count, right
         )
+
+    def pixels_by_class(self) -> Tensor:
+        return self._confusion.sum(1)
 
     def metrics(self) -> dict[str, float]:
         """A class that is neither present nor predicted does not count towards `miou`."""

@@ -1,11 +1,15 @@
-"""The flat result rows of a run folder: one for each entry and seed."""
+"""The result rows of a run folder: one for each entry and seed."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
 
+from spinbench.result_tables.flags import flags_of
 from spinbench.store.folder import RunFolder
-
-Row = dict[str, Any]
+from spinbench.store.listing import ListedRow
+from spinbench.store.records import ScoreResult, TuneResult
+from spinbench.store.upgrades import estimated_chance
 
 IDENTITY_COLUMNS = (
     *("suite", "task", "model", "protocol", "method", "prior", "label"),
@@ -13,49 +17,131 @@ IDENTITY_COLUMNS = (
 )
 FIT_COLUMNS = (
     *("kl", "elbo", "still_improving", "active_share"),
-    *("seconds", "data_dependent", "benchmark", "candidates", "tuned"),
+    *("seconds", "data_dependent", "benchmark", "candidates", "tuned", "flags"),
 )
 
 
-def read_rows(run: RunFolder) -> list[Row]:
-    return [resolve_row(run, entry) for entry in run.rows()]
+@dataclass(frozen=True, eq=False)
+class Row(Mapping[str, Any]):
+    """One entry and seed with its results. As a mapping, it is a flat row of `results`."""
+
+    suite: str
+    benchmark: str
+    task: str
+    model: str
+    protocol: str
+    method: str
+    prior: str | None
+    label: str
+    seed: int
+    sparsity: float | None = None
+    partial: bool = False
+    state: Literal["ok", "pending", "failed"] = "ok"
+    failure: str = ""
+    flags: tuple[str, ...] = ()
+    metrics: Mapping[str, float | None] = field(default_factory=dict)
+    """The scores, and the columns that the method and any hooks report."""
+    still_improving: bool | None = None
+    seconds: float | None = None
+    data_dependent: bool | None = None
+    candidates: int = 1
+    tuned: str | None = None
+    test_ratio: float = 0.0
+    """Test rows over training rows where the seeds' splits overlap, and otherwise 0."""
+
+    @property
+    def ok(self) -> bool:
+        return self.state == "ok"
+
+    @property
+    def status(self) -> str:
+        """For people: "ok", "pending", or why it failed."""
+        return self.failure or self.state
+
+    @cached_property
+    def _columns(self) -> dict[str, Any]:
+        named = [name for name in (*IDENTITY_COLUMNS, *FIT_COLUMNS) if hasattr(self, name)]
+        columns = {**self.metrics, **{name: getattr(self, name) for name in named}}
+        columns["flags"] = ", ".join(self.flags)
+        if self.test_ratio:
+            columns["test_ratio"] = self.test_ratio
+        return columns
+
+    def __getitem__(self, column: str) -> Any:
+        return self._columns[column]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
 
 
-def resolve_row(run: RunFolder, entry: Mapping[str, Any]) -> Row:
-    """An entry of `run.json`, with whatever the store holds for it now."""
-    row = {key: entry[key] for key in (*IDENTITY_COLUMNS, *FIT_COLUMNS) if key in entry}
-    row |= {"test_ratio": entry["test_ratio"]} if "test_ratio" in entry else {}
-    row["candidates"] = len(entry.get("candidates", ())) or 1
-    stage = run.stage(entry["evaluate"])
+def read_rows(run: RunFolder, only: Mapping[str, Any] | None = None) -> list[Row]:
+    return [resolve_row(run, listed) for listed in selected_rows(run, only)]
+
+
+def selected_rows(run: RunFolder, only: Mapping[str, Any] | None) -> list[ListedRow]:
+    """The rows of `run.json` that `--only` leaves."""
+    if not only:
+        return run.rows()
+    from spinbench.suite.flags import select
+
+    return select(run.rows(), ListedRow.selectors, only)
+
+
+def resolve_row(run: RunFolder, listed: ListedRow) -> Row:
+    """A row of `run.json`, with whatever the store holds for it now."""
+    pending = Row(
+        suite=listed.suite,
+        benchmark=listed.benchmark,
+        task=listed.task,
+        model=listed.model,
+        protocol=listed.protocol,
+        method=listed.method,
+        prior=listed.prior,
+        label=listed.label,
+        seed=listed.seed,
+        sparsity=None if listed.sparsity == "max" else listed.sparsity,
+        partial=listed.partial,
+        state="pending",
+        flags=flags_of({}, shortened=listed.shortened),
+        data_dependent=listed.data_dependent,
+        candidates=len(listed.candidates) or 1,
+        test_ratio=listed.test_ratio or 0.0,
+    )
+    stage = run.stage(listed.evaluate)
     record = stage.record()
     if record is None:
-        row["status"] = (stage.failure() or {}).get("status", "pending")
-        row["sparsity"] = None if entry["sparsity"] == "max" else entry["sparsity"]
-        return row
-    result, seconds = record["result"], round(sum(record["seconds"].values()), 3)
-    if "chosen" in result:
-        row["tuned"] = entry["candidates"][result["chosen"]]["tuned"]
-    return {
-        **result["metrics"],
-        **result["fit"],
-        **row,
-        "sparsity": result["fit"]["sparsity"],
-        "status": "ok",
-        "seconds": seconds,
-    }
+        failure = stage.failure()
+        return replace(pending, state="failed", failure=failure.status) if failure else pending
+    scores = record.result_as(ScoreResult)
+    metrics = {**scores.metrics, **scores.fit.columns}
+    fit = run.stage(scores.chosen or listed.fit)
+    chance = scores.chance or estimated_chance(record, fit.weights)
+    return replace(
+        pending,
+        state="ok",
+        sparsity=scores.fit.sparsity,
+        flags=flags_of(metrics, shortened=listed.shortened, chance=chance),
+        metrics=metrics,
+        still_improving=scores.fit.still_improving,
+        seconds=round(sum(record.seconds.values()), 3),
+        tuned=listed.candidates[scores.chosen].tuned if scores.chosen else None,
+    )
 
 
-def as_tuned(run: RunFolder, entry: Mapping[str, Any]) -> Mapping[str, Any]:
-    """An entry with the `fit` and `settings` of the candidate that was chosen, if one was."""
-    record = run.stage(entry["fit"]).record() if "candidates" in entry else None
+def as_tuned(run: RunFolder, listed: ListedRow) -> ListedRow:
+    """The row with the `fit` and `settings` of the candidate that was chosen, if one was."""
+    record = run.stage(listed.fit).record() if listed.candidates else None
     if record is None:
-        return entry
-    chosen = record["result"]["chosen"]
-    return {**entry, "fit": chosen, "settings": entry["candidates"][chosen]["settings"]}
+        return listed
+    chosen = record.result_as(TuneResult).chosen
+    return listed.model_copy(update={"fit": chosen, "settings": listed.candidates[chosen].settings})
 
 
-def with_all_columns(rows: Sequence[Row]) -> list[Row]:
-    """The rows with the same keys in the same order, and None where one has no value."""
+def with_all_columns(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Flat rows with the same keys in the same order, and None where one has no value."""
     metrics = [key for row in rows for key in row if key not in FIT_COLUMNS]
     columns = dict.fromkeys([*IDENTITY_COLUMNS, *metrics, *FIT_COLUMNS])
     return [{column: row.get(column) for column in columns} for row in rows]

@@ -1,6 +1,7 @@
-"""Atomic writes, and JSON that carries its format version."""
+"""Atomic writes, locks, and JSON that carries its format version and a checksum."""
 
 import errno
+import hashlib
 import json
 import os
 import re
@@ -9,6 +10,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from spinbench.errors import InputError
 
@@ -41,22 +44,50 @@ def is_out_of_space(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def write_record(path: Path, record: Mapping[str, Any]) -> None:
-    text = json.dumps({"format": FORMAT, **record}, indent=1, allow_nan=False)
+def is_locked(path: Path) -> bool:
+    """Whether some living process holds the lock at `path`."""
+    if not path.exists():
+        return False
+    try:
+        with FileLock(path, timeout=0):
+            return False
+    except OSError as error:
+        return isinstance(error, Timeout)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    text = json.dumps({"format": FORMAT, **content}, indent=1, allow_nan=False)
     with replacing(path) as scratch:
         scratch.write_text(text + "\n", encoding="utf-8")
 
 
-def read_record(path: Path) -> dict[str, Any] | None:
-    """A record, or None where it is missing or damaged: either way it has to be made again."""
+def read_json(path: Path) -> dict[str, Any] | None:
+    """What `write_json` was given, or None where the file is missing or damaged."""
     try:
-        record = json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
-    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+    if not isinstance(content, dict) or not isinstance(content.get("format"), int):
         return None
-    check_format(record["format"], path)
-    return record
+    check_format(content.pop("format"), path)
+    return content
+
+
+def sealed(content: Mapping[str, Any]) -> dict[str, Any]:
+    """`content` with a checksum of itself, under "seal"."""
+    return {**content, "seal": _checksum(content)}
+
+
+def unsealed(stored: object) -> dict[str, Any] | None:
+    """The content without its seal, or None if it has changed. Having no seal is no damage."""
+    if not isinstance(stored, dict):
+        return None
+    content = {key: value for key, value in stored.items() if key != "seal"}
+    return content if "seal" not in stored or stored["seal"] == _checksum(content) else None
+
+
+def _checksum(content: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def check_format(version: int, path: Path, latest: int = FORMAT) -> None:

@@ -1,122 +1,32 @@
 """The layout of a run folder."""
 
-import hashlib
-import json
-from collections.abc import Callable, Mapping
+import logging
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from spinbench.errors import InputError
-from spinbench.store.files import read_record, replacing, write_record
+from spinbench.store.files import is_locked, read_json, sealed, unsealed, write_json
+from spinbench.store.listing import ListedRow, Listing
+from spinbench.store.records import PlannedStage, Record, RecordT, SplitRecord, SubmittedJob
+from spinbench.store.stage import StageFolder
+from spinbench.store.upgrades import parents_by_record, upgraded_row
 
-_FREED = "freed"
-_BULKY = ("*.safetensors", ".*.part")
-
-
-@dataclass(frozen=True)
-class StageFolder:
-    """One stage's files. It is finished once its record exists, which is written last."""
-
-    path: Path
-
-    @property
-    def weights(self) -> Path:
-        return self.path / "weights.safetensors"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "failure.log"
-
-    def checkpoint(self, number: int) -> Path:
-        return self.path / f"checkpoint-{number}.safetensors"
-
-    def record(self) -> dict[str, Any] | None:
-        """None if it is missing, or no longer what was written."""
-        record = read_record(self.path / "record.json")
-        if record is None or not {"inputs", "result", "seconds"} <= record.keys():
-            return None
-        # The first release sealed no records.
-        return record if record.get("seal", _seal(record)) == _seal(record) else None
-
-    def intact_record(self) -> dict[str, Any] | None:
-        """The record, if the weights are still the ones that it was written for."""
-        record = self.record()
-        return record if record and record.get("sha256") == self._checksum() else None
-
-    def is_freed(self) -> bool:
-        return (self.path / _FREED).exists()
-
-    def is_damaged(self) -> bool:
-        finished = (self.path / "record.json").exists() and not self.is_freed()
-        return finished and self.intact_record() is None
-
-    def failure(self) -> dict[str, Any] | None:
-        return read_record(self.path / "failure.json")
-
-    def lock(self, timeout: float = -1) -> FileLock:
-        """The system's lock, which ends with the process that holds it."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.path / ".lock", timeout)
-
-    def is_running(self) -> bool:
-        if not (self.path / ".lock").exists():
-            return False
-        try:
-            with self.lock(timeout=0):
-                return False
-        except OSError as error:
-            return isinstance(error, Timeout)
-
-    def begin(self) -> None:
-        self._remove("record.json", _FREED, "failure.*", ".*.part")
-
-    def finish(self, record: Mapping[str, Any]) -> dict[str, Any]:
-        complete = json.loads(json.dumps({**record, "sha256": self._checksum()}))
-        write_record(self.path / "record.json", {**complete, "seal": _seal(complete)})
-        self._remove("checkpoint-*")
-        return dict(complete)
-
-    def fail(self, status: str, log: str, attempt: str, inherited: bool = False) -> None:
-        """Note why the stage has no result. Only a later `attempt` tries it again."""
-        with replacing(self.log) as scratch:
-            scratch.write_text(log, encoding="utf-8", errors="replace")
-        failure = {"status": status, "attempt": attempt, "inherited": inherited}
-        write_record(self.path / "failure.json", failure)
-
-    def forget_failure(self) -> None:
-        self._remove("failure.*")
-
-    def bulky_files(self) -> list[Path]:
-        return [file for pattern in _BULKY for file in sorted(self.path.glob(pattern))]
-
-    def free(self) -> None:
-        """Delete the weights and keep the record. The stage runs again if they are ever needed."""
-        (self.path / _FREED).touch()
-        self._remove(*_BULKY)
-
-    def _checksum(self) -> str | None:
-        if not self.weights.is_file():
-            return None
-        with self.weights.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
-    def _remove(self, *patterns: str) -> None:
-        for pattern in patterns:
-            for file in self.path.glob(pattern):
-                file.unlink(missing_ok=True)
-
-
-def _seal(record: Mapping[str, Any]) -> str:
-    sealed = {key: value for key, value in record.items() if key not in ("format", "seal")}
-    return hashlib.sha256(json.dumps(sealed, sort_keys=True).encode()).hexdigest()
+_log = logging.getLogger("spinbench")
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    """`run.json` lists the result rows, `data.json` the data read, and `stages/` holds the work."""
+    """The `--out` folder of a run, which is the only state that spinbench keeps.
+
+    `run.json` lists the result rows, `data.json` the data read and `plan.json` the graph of stages.
+    `stages/` holds the work, and `live/` says which stages running commands rely on.
+    """
 
     path: Path
 
@@ -128,36 +38,139 @@ class RunFolder:
                 f"{self.path}: cannot be used as a folder ({error.strerror}). Choose another --out."
             ) from error
 
+    def lock(self) -> FileLock:
+        """Held while the folder's own files change, and while `clean` deletes."""
+        return FileLock(self.path / ".lock")
+
     def stage(self, name: str) -> StageFolder:
         return StageFolder(self.path / "stages" / name)
 
-    def rows(self) -> list[dict[str, Any]]:
-        record = read_record(self.path / "run.json")
-        if record is not None:
-            return list(record["rows"])
-        if (self.path / "run.json").exists():
-            raise InputError(f"{self.path}: run.json is damaged. Run the suite again to mend it.")
-        raise InputError(f"{self.path}: holds no run. Give the --out folder of `spinbench run`.")
+    def parents_of(self, name: str) -> dict[str, str]:
+        """The names of a finished stage's parents, by role."""
+        return parents_by_record(self.path / "stages", self.stage(name).record())
 
-    def splits(self) -> dict[str, Any]:
-        return dict((read_record(self.path / "data.json") or {}).get("splits", {}))
+    def rows(self) -> list[ListedRow]:
+        return self.listing().rows
+
+    def listing(self) -> Listing:
+        if not (self.path / "run.json").exists():
+            raise InputError(
+                f"{self.path}: holds no run. Give the --out folder of `spinbench run`."
+            )
+        listing, damaged = self._salvaged_listing()
+        if damaged:
+            raise InputError(
+                f"{self.path}: run.json is damaged. Run the suite again to mend it, which trains "
+                "nothing that is finished."
+            )
+        return listing
+
+    def update_listing(self, change: Callable[[Listing], Listing]) -> None:
+        """Rows that are damaged are dropped, and the others kept."""
+        with self.lock():
+            earlier, damaged = self._salvaged_listing()
+            if damaged:
+                _log.warning(
+                    "%s was damaged, and is written again. If rows of another suite are now "
+                    "missing, repeat that suite's command: its stages are kept.",
+                    self.path / "run.json",
+                )
+            listing = change(earlier)
+            content = {"rows": [sealed(row.to_json()) for row in listing.rows]}
+            if listing.set_aside:
+                content["set_aside"] = [sealed(row.to_json()) for row in listing.set_aside]
+            write_json(self.path / "run.json", content)
+
+    def splits(self) -> dict[str, SplitRecord]:
+        """By the id of their SplitRef."""
+        return self._read_table("data.json", "splits", SplitRecord)
 
     def fingerprints(self) -> dict[str, str]:
-        return {name: split["fingerprint"] for name, split in self.splits().items()}
+        return {name: split.fingerprint for name, split in self.splits().items()}
 
-    def graph(self) -> dict[str, Any]:
-        """By stage name: its `title`, its `epochs`, and the `earlier` stages that it may need."""
-        return dict((read_record(self.path / "plan.json") or {}).get("stages", {}))
+    def update_splits(self, splits: Mapping[str, SplitRecord]) -> None:
+        self._update_table("data.json", "splits", SplitRecord, splits)
 
-    def update_graph(self, stages: Mapping[str, Any]) -> None:
-        with FileLock(self.path / ".lock"):
-            write_record(self.path / "plan.json", {"stages": {**self.graph(), **stages}})
+    def graph(self) -> dict[str, PlannedStage]:
+        """By stage name."""
+        return self._read_table("plan.json", "stages", PlannedStage)
 
-    def update_rows(self, change: Callable[[list[Any]], list[Any]]) -> None:
-        with FileLock(self.path / ".lock"):
-            earlier = (read_record(self.path / "run.json") or {}).get("rows", [])
-            write_record(self.path / "run.json", {"rows": change(earlier)})
+    def update_graph(self, stages: Mapping[str, PlannedStage]) -> None:
+        self._update_table("plan.json", "stages", PlannedStage, stages)
 
-    def update_splits(self, splits: Mapping[str, Any]) -> None:
-        with FileLock(self.path / ".lock"):
-            write_record(self.path / "data.json", {"splits": {**self.splits(), **splits}})
+    def jobs(self) -> dict[str, SubmittedJob]:
+        """By Slurm's id."""
+        return self._read_table("slurm/jobs.json", "jobs", SubmittedJob)
+
+    def write_jobs(self, jobs: Mapping[str, SubmittedJob]) -> None:
+        self._write_table("slurm/jobs.json", "jobs", jobs)
+
+    @contextmanager
+    def claiming(self, stages: Iterable[str]) -> Iterator[None]:
+        """Keep `clean` from these stages. The claim ends with the process, however that ends."""
+        claim = self.path / "live" / f"{uuid.uuid4().hex}.json"
+        held = FileLock(claim.with_suffix(".lock"))
+        with self.lock():
+            write_json(claim, {"stages": list(stages)})
+            held.acquire()
+        try:
+            yield
+        finally:
+            held.release()
+            _remove_claim(claim)
+
+    def claimed_stages(self) -> set[str]:
+        """The stages that running commands rely on."""
+        claims = filter(_is_live, self.path.glob("live/*.json"))
+        return {name for claim in claims for name in (read_json(claim) or {}).get("stages", ())}
+
+    def forget_dead_claims(self) -> None:
+        """Those of killed commands. Hold the folder's lock."""
+        for claim in self.path.glob("live/*.json"):
+            if not _is_live(claim):
+                _remove_claim(claim)
+
+    def _salvaged_listing(self) -> tuple[Listing, bool]:
+        """The rows that are whole, and whether anything else was there."""
+        content = read_json(self.path / "run.json")
+        if content is None:
+            return Listing(), (self.path / "run.json").exists()
+        rows, rows_damaged = self._whole_rows(content.pop("rows", None))
+        set_aside, set_aside_damaged = self._whole_rows(content.pop("set_aside", []))
+        return Listing(rows, set_aside), rows_damaged or set_aside_damaged or bool(content)
+
+    def _whole_rows(self, stored: Any) -> tuple[list[ListedRow], bool]:
+        if not isinstance(stored, list):
+            return [], True
+        contents, rows = list(filter(None, map(unsealed, stored))), []
+        for content in contents:
+            # An upgrade reads keys before they are checked, and a failed check is a ValueError.
+            with suppress(KeyError, TypeError, ValueError):
+                upgraded = upgraded_row(content, contents, lambda name: self.stage(name).record())
+                rows.append(ListedRow.model_validate(upgraded))
+        return rows, len(rows) < len(stored)
+
+    def _read_table(self, file: str, key: str, kind: type[RecordT]) -> dict[str, RecordT]:
+        """Without the records that are damaged, which the next run writes again."""
+        stored = (read_json(self.path / file) or {}).get(key)
+        if not isinstance(stored, dict):
+            return {}
+        return {name: record for name, each in stored.items() if (record := kind.parse(each))}
+
+    def _update_table(
+        self, file: str, key: str, kind: type[RecordT], records: Mapping[str, RecordT]
+    ) -> None:
+        with self.lock():
+            self._write_table(file, key, {**self._read_table(file, key, kind), **records})
+
+    def _write_table(self, file: str, key: str, records: Mapping[str, Record]) -> None:
+        write_json(self.path / file, {key: {name: r.to_json() for name, r in records.items()}})
+
+
+def _is_live(claim: Path) -> bool:
+    return is_locked(claim.with_suffix(".lock"))
+
+
+def _remove_claim(claim: Path) -> None:
+    for path in (claim, claim.with_suffix(".lock")):
+        path.unlink(missing_ok=True)

@@ -4,110 +4,116 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from spinbench.store.folder import RunFolder, StageFolder
+from safetensors import SafetensorError, safe_open
 
-State = Literal["done", "running", "waiting", "failed", "blocked"]
+from spinbench.graph import needs_first
+from spinbench.store.folder import RunFolder
+from spinbench.store.records import ScoreResult
+from spinbench.store.stage import StageFolder
+
+StageStatus = Literal["done", "running", "waiting", "failed", "blocked"]
 
 
 @dataclass(frozen=True)
-class StageState:
+class SurveyedStage:
+    """A line of `spinbench status`."""
+
     name: str
     title: str
-    state: State
-    epochs: tuple[int, int]
-    """Those in its checkpoint, and those planned."""
+    state: StageStatus
+    epochs_saved: int
+    epochs_planned: int
     failure: str
 
 
-def survey(run: RunFolder) -> list[StageState]:
+class _StoredGraph:
+    """Which stage needs which: by the plan or, where that is silent, by a stage's own record."""
+
+    def __init__(self, run: RunFolder) -> None:
+        self._run, self.planned = run, run.graph()
+
+    def earlier(self, name: str) -> list[str]:
+        if name in self.planned:
+            return self.planned[name].earlier
+        return list(self._run.parents_of(name).values())
+
+    def with_ancestors(self, names: Iterable[str]) -> list[str]:
+        return list(needs_first(names, self.earlier))
+
+    def is_known(self, name: str) -> bool:
+        return name in self.planned or self._run.stage(name).record() is not None
+
+
+def survey(run: RunFolder) -> list[SurveyedStage]:
     """The stages of the folder's rows, less the pruning steps that nothing needs any more."""
-    graph, rows = run.graph(), run.rows()
-    lasts = [name for row in rows for name in (row["fit"], row["evaluate"])]
-    pending = _ancestors(run, graph, lasts, stop_at_finished=True)
+    graph, rows = _StoredGraph(run), run.rows()
     titles = {
-        row[kind]: f"seed {row['seed']}: {kind} {row['label']}"
+        name: f"seed {row.seed}: {kind} {row.label}"
         for row in rows
-        for kind in ("fit", "evaluate")
+        for kind, name in (("fit", row.fit), ("evaluate", row.evaluate))
     }
-    states = []
-    for name in _ancestors(run, graph, lasts):
-        folder, planned = run.stage(name), graph.get(name, {})
-        failure, state = folder.failure() or {}, _state(folder)
+    pending = set(needs_first(titles, graph.earlier, lambda n: run.stage(n).record() is not None))
+    stages = []
+    for name in graph.with_ancestors(titles):
+        folder, planned = run.stage(name), graph.planned.get(name)
+        failure, state = folder.failure(), _status(folder)
         if state != "waiting" or name in pending:
-            epochs = _epochs_saved(folder), planned.get("epochs", 0)
-            title = planned.get("title") or titles.get(name, name)
-            states.append(StageState(name, title, state, epochs, failure.get("status", "")))
-    return states
+            stages.append(
+                SurveyedStage(
+                    name=name,
+                    title=planned.title if planned else titles.get(name, name),
+                    state=state,
+                    epochs_saved=_epochs_saved(folder),
+                    epochs_planned=planned.epochs if planned else 0,
+                    failure=failure.status if failure else "",
+                )
+            )
+    return stages
 
 
-def needless(run: RunFolder) -> dict[str, list[Path]]:
-    """By stage, the weights and checkpoints that no row loads, analyses or has yet to use."""
-    graph, kept = run.graph(), set()
-    for row in run.rows():
-        record = run.stage(row["evaluate"]).record()
+def deletable_files(run: RunFolder, queued: Iterable[str] = ()) -> dict[str, list[Path]]:
+    """By stage, the weights and checkpoints that no row loads, analyses or has yet to use.
+
+    What a running command relies on is spared, and so is what the `queued` stages need.
+    """
+    graph, listing = _StoredGraph(run), run.listing()
+    unfinished, kept = list(queued), run.claimed_stages()
+    for row in (*listing.rows, *listing.set_aside):
+        record = run.stage(row.evaluate).record()
         if record is None:
-            if row["evaluate"] not in graph:
-                # The first release did not say what an unfinished row will need.
-                return {}
-            kept |= {*_ancestors(run, graph, [row["evaluate"]])}
+            unfinished.append(row.evaluate)
             continue
-        fit = record["result"].get("chosen", row["fit"])
-        ancestors = _ancestors(run, graph, [fit])
-        kept |= {fit, *_earlier(run, graph, fit), *(n for n in ancestors if n.startswith("dense-"))}
-    folders = [run.stage(path.name) for path in sorted(run.path.glob("stages/*"))]
-    found = {f.path.name: f.bulky_files() for f in folders if f.path.name not in kept}
+        fit = record.result_as(ScoreResult).chosen or row.fit
+        dense = [name for name in graph.with_ancestors([fit]) if name.startswith("dense-")]
+        kept |= {fit, *graph.earlier(fit), *dense}
+    to_come = graph.with_ancestors(unfinished)
+    if not all(map(graph.is_known, to_come)):
+        # Nothing says what that stage will need, so it may be anything.
+        return {}
+    spare = {path.name for path in run.path.glob("stages/*")} - kept - set(to_come)
+    found = {name: run.stage(name).bulky_files() for name in sorted(spare)}
     return {
         name: files for name, files in found.items() if files and not run.stage(name).is_running()
     }
 
 
-def parents_of(run: RunFolder, name: str) -> dict[str, str]:
-    """The names of a finished stage's parents, by role."""
-    record = run.stage(name).record()
-    keys = record["inputs"]["parents"] if record else {}
-    found = {role: next(run.path.glob(f"stages/*-{key[:24]}"), None) for role, key in keys.items()}
-    return {role: path.name for role, path in found.items() if path}
-
-
-def _state(folder: StageFolder) -> State:
+def _status(folder: StageFolder) -> StageStatus:
     if folder.record():
         return "done"
     if folder.is_running():
         return "running"
     if failure := folder.failure():
-        return "blocked" if failure.get("inherited") else "failed"
+        return "blocked" if failure.inherited else "failed"
     return "waiting"
 
 
-def _earlier(run: RunFolder, graph: dict[str, Any], name: str) -> list[str]:
-    return graph[name]["earlier"] if name in graph else list(parents_of(run, name).values())
-
-
-def _ancestors(
-    run: RunFolder, graph: dict[str, Any], names: Iterable[str], stop_at_finished: bool = False
-) -> dict[str, None]:
-    ordered: dict[str, None] = {}
-
-    def visit(name: str) -> None:
-        if name not in ordered:
-            if not (stop_at_finished and run.stage(name).record()):
-                for earlier in _earlier(run, graph, name):
-                    visit(earlier)
-            ordered[name] = None
-
-    for name in names:
-        visit(name)
-    return ordered
-
-
 def _epochs_saved(folder: StageFolder) -> int:
-    """From the header of the newest checkpoint, which safetensors would need torch to open."""
+    """From the header of the newest checkpoint, without reading its tensors."""
     try:
         newest = max(folder.path.glob("checkpoint-*"), key=lambda path: path.stat().st_mtime_ns)
-        with newest.open("rb") as file:
-            header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), 2**26)))
-        return len(json.loads(header["__metadata__"]["spinbench"])["history"]["epochs"])
-    except (KeyError, OSError, ValueError):
+        with safe_open(newest, framework="numpy") as file:
+            return len(json.loads(file.metadata()["spinbench"])["history"]["epochs"])
+    except (KeyError, OSError, SafetensorError, TypeError, ValueError):
         return 0

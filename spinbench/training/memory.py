@@ -10,7 +10,8 @@ _SIGNS = ("out of memory", "can't allocate memory", "not enough memory")
 
 
 @contextmanager
-def blaming(table: str, batch_size: int) -> Iterator[None]:
+def explaining_out_of_memory(table: str, batch_size: int) -> Iterator[None]:
+    """Raise BatchTooLargeError, naming the batch size of `table`, where memory runs out."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
-from spinbench.metrics.regression import regression_metrics
+from support.scores import regression_metrics
 
 
 def test_the_nll_is_that_of_the_mixture():

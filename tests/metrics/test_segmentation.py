@@ -9,14 +9,14 @@ from sklearn.metrics import jaccard_score
 from torch import nn
 
 from spinbench import VOID, bayesianize
-from spinbench.metrics.classification import classification_metrics
 from spinbench.metrics.likelihoods import Segmentation
 from spinbench.metrics.segmentation import PooledScores
+from support.scores import classification_metrics
 
 
 def test_the_known_confusion():
     logits = nn.functional.one_hot(torch.tensor([0, 0, 1, 1, 0]), 3).T.reshape(1, 3, 1, 5).float()
-    scores = PooledScores(3, "probabilities")
+    scores = PooledScores("probabilities")
     scores.add([logits], torch.tensor([[[0, 0, 0, 1, VOID]]]))
     found = [scores.metrics()[name] for name in ("pixel_accuracy", "miou", "fwiou")]
     assert found == pytest.approx([0.75, 0.583333, 0.625], abs=1e-6)
@@ -28,7 +28,7 @@ def test_pooling_in_any_batches_equals_classifying_every_labelled_pixel(seed, av
     logits = 3 * torch.randn(3, 4, 5, 6, 7, generator=generator)
     targets = torch.randint(5, (4, 6, 7), generator=generator, dtype=torch.uint8)
     targets[0], targets[:, 0] = VOID, VOID
-    scores = PooledScores(5, average)
+    scores = PooledScores(average)
     for draws, truth in zip(logits.split(size, dim=1), targets.split(size), strict=True):
         scores.add(draws, truth)
 
@@ -56,7 +56,7 @@ def test_draws_are_not_kept_and_a_tiny_probability_is_not_lost(average):
             alive.append(sum(reference() is not None for reference in made))
             yield logits
 
-    scores = PooledScores(2, average)
+    scores = PooledScores(average)
     scores.add(draws(), torch.ones(1, 1, 1))
     assert max(alive) <= 3
     assert scores.metrics()["nll"] == pytest.approx(200)

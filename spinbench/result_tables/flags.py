@@ -1,0 +1,51 @@
+"""Flags: the reasons not to trust a row that finished without an error."""
+
+from collections.abc import Mapping
+
+from spinbench.store.records import Chance
+
+FLAGS = {
+    "shortened": "training was cut short, so the figures are a trial's",
+    "unconverged": "the sampler's chains disagree (R-hat is too high), so run them for longer",
+    "chance-level": "the predictions are no better than ignoring the inputs",
+    "negative-kl": "the KL is negative, so the prior's density is probably not normalised",
+}
+
+_MOST_TYPICAL_R_HAT, _MOST_WORST_R_HAT = 1.1, 1.5
+# How much better than chance a fit has to be: a share of chance's error rate, NLL or RMSE.
+_ERROR_RATE_GAIN, _NLL_GAIN, _RMSE_GAIN = 0.1, 0.02, 0.02
+# An estimate of a KL near zero may fall a little below it.
+_LEAST_KL = -1.0
+
+
+def flags_of(
+    metrics: Mapping[str, float | None], *, shortened: bool = False, chance: Chance | None = None
+) -> tuple[str, ...]:
+    """The flags of one seed's result, in the order of FLAGS."""
+    known = {name: value for name, value in metrics.items() if value is not None}
+    raised = {
+        "shortened": shortened,
+        "unconverged": _is_unconverged(known),
+        "chance-level": _is_chance_level(known, chance),
+        "negative-kl": known.get("kl", 0) < _LEAST_KL,
+    }
+    return tuple(name for name in FLAGS if raised[name])
+
+
+def _is_unconverged(metrics: Mapping[str, float]) -> bool:
+    worst = metrics.get("r_hat", 1)
+    return metrics.get("r_hat_median", worst) > _MOST_TYPICAL_R_HAT or worst > _MOST_WORST_R_HAT
+
+
+def _is_chance_level(metrics: Mapping[str, float], chance: Chance | None) -> bool:
+    if chance is None:
+        # An even guess has a Brier score below 1, however many classes there are.
+        return metrics.get("brier", 0) >= 1
+    if chance.rmse is not None:
+        return metrics.get("rmse", 0) >= (1 - _RMSE_GAIN) * chance.rmse
+    accuracy = metrics.get("accuracy", metrics.get("pixel_accuracy"))
+    if accuracy is None or chance.accuracy is None or chance.nll is None:
+        return False
+    # Both, as an overconfident fit can have a poor NLL, and a rare class a poor accuracy.
+    errs_as_often = 1 - accuracy >= (1 - _ERROR_RATE_GAIN) * (1 - chance.accuracy)
+    return errs_as_often and metrics.get("nll", 0) >= (1 - _NLL_GAIN) * chance.nll
