@@ -22,10 +22,9 @@ if TYPE_CHECKING:
     from spinbench.contracts.method import Method as Method
     from spinbench.contracts.method import Trainer as Trainer
     from spinbench.contracts.model import Model as Model
-    from spinbench.contracts.prior import Posterior as Posterior
+    from spinbench.contracts.posterior import Posterior as Posterior
     from spinbench.contracts.prior import Prior as Prior
     from spinbench.contracts.prior import State as State
-    from spinbench.contracts.prior import Weights as Weights
     from spinbench.contracts.pruner import Pruner as Pruner
     from spinbench.contracts.pruner import PruneStep as PruneStep
     from spinbench.contracts.slopes import with_slopes as with_slopes
@@ -35,9 +34,12 @@ if TYPE_CHECKING:
     from spinbench.contracts.task import DataSource as DataSource
     from spinbench.contracts.task import Split as Split
     from spinbench.contracts.task import Task as Task
+    from spinbench.contracts.weights import Weights as Weights
+    from spinbench.contracts.weights import WeightTensor as WeightTensor
     from spinbench.errors import InputError as InputError
     from spinbench.settings import FitSettings as FitSettings
     from spinbench.text import read_text as read_text
+    from spinbench.training.log_posterior import LogPosterior as LogPosterior
 
 _EXPORTS = {
     "api": ("bayesianize", "check", "load", "prior", "run"),
@@ -47,7 +49,10 @@ _EXPORTS = {
     "contracts.lazy": ("LazyArray",),
     "contracts.method": ("FitSetup", "Method", "Trainer"),
     "contracts.model": ("Model",),
-    "contracts.prior": ("Posterior", "Prior", "State", "Weights"),
+    "contracts.posterior": ("Posterior",),
+    "contracts.prior": ("Prior", "State"),
+    "contracts.weights": ("Weights", "WeightTensor"),
+    "training.log_posterior": ("LogPosterior",),
     "contracts.pruner": ("Pruner", "PruneStep"),
     "contracts.task": ("VOID", "DataInfo", "DataSize", "DataSource", "Split", "Task"),
     "errors": ("InputError",),

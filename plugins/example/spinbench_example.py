@@ -7,12 +7,11 @@ from torch import Tensor
 import spinbench
 
 
-class ScaleMixture(spinbench.Prior):
-    """An even mixture of a wide and a narrow Gaussian (Blundell et al., 2015)."""
+class HyperbolicSecant(spinbench.Prior):
+    """The density 1 / (π scale cosh(w / scale)): round at zero, with a Laplace's tails."""
 
-    wide: PositiveFloat = 1.0
-    narrow: PositiveFloat = 0.05
+    scale: PositiveFloat = 1.0
 
     def log_prob(self, w: Tensor, state: spinbench.State) -> Tensor:
-        wide, narrow = (-0.5 * (w / s).square() - math.log(s) for s in (self.wide, self.narrow))
-        return torch.logaddexp(wide, narrow) - math.log(2 * math.sqrt(math.tau))
+        z = w / self.scale
+        return math.log(2 / (math.pi * self.scale)) - torch.logaddexp(z, -z)

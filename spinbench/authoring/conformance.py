@@ -14,7 +14,7 @@ from spinbench.authoring.contract_checks import (
     task_checks,
 )
 from spinbench.authoring.findings import Finding, attempt
-from spinbench.authoring.prior_checks import PriorChecks
+from spinbench.authoring.prior_checks import prior_checks
 from spinbench.authoring.tiny_run import COMPANIONS, TinyRun, sample_task
 from spinbench.data.location import data_root, locate
 from spinbench.errors import InputError, suggest
@@ -71,7 +71,7 @@ def _plan(
     plugin, with_prior = choice.plugin, {"priors": [COMPANIONS["prior"]]}
     if kind == "prior":
         entry = {**table, "sparsity": 0.6} if plugin.needs == "pruned" else table
-        return replace(run, keys={"priors": [entry]}), PriorChecks(plugin).all()
+        return replace(run, keys={"priors": [entry]}), prior_checks(plugin)
     if kind == "pruner":
         return replace(run, keys={"pruner": table, "baselines": [COMPANIONS["pruned"]]}), {}
     if kind == "model":

@@ -13,7 +13,7 @@ from spinbench.authoring.findings import require
 from spinbench.authoring.portability import keeps_device, keeps_dtype
 from spinbench.authoring.sample import ConformanceSample, Form
 from spinbench.bayes.layout import find_sites
-from spinbench.contracts.method import FitSetup
+from spinbench.contracts.method import FitSetup, Update
 from spinbench.contracts.model import Model
 from spinbench.contracts.task import DataInfo, DataSource, Split, Task
 from spinbench.data import splits
@@ -24,7 +24,7 @@ from spinbench.suite.experiment import Experiment
 from spinbench.training.task_network import TaskNetwork
 
 Checks = dict[str, Callable[[], object]]
-_ENDLESS = 1000
+_ENDLESS, _UPDATES = 1000, 8
 
 
 def _sample(form: Form) -> Split:
@@ -59,7 +59,8 @@ def model_checks(model: Model, form: Form) -> Checks:
         network = model.build(info)
         find_sites(network)
         result = network(inputs)
-        wanted = (2, info.outputs, *info.input_shape[1:] * (info.kind == "segmentation"))
+        pixels = info.input_shape[1:] if info.kind == "segmentation" else ()
+        wanted = (2, info.outputs, *pixels)
         require(result.shape == wanted, f"it returned {tuple(result.shape)}, not {wanted}")
         result.square().sum().backward()
         values = [result, *(p.grad for p in network.parameters() if p.grad is not None)]
@@ -111,6 +112,8 @@ def _row_hashes(split: Split) -> Iterator[int]:
 
 @dataclass(frozen=True)
 class _ShortTrainer:
+    """A `Trainer` that takes a step or a few on one batch, and stores nothing."""
+
     inputs: Tensor
     targets: Tensor
 
@@ -124,14 +127,26 @@ class _ShortTrainer:
         *,
         penalty: Callable[[], Tensor] | None = None,
         scales: Iterable[Tensor] = (),
+        update: Update | None = None,
+        after_step: Callable[[], None] | None = None,
     ) -> None:
+        if update:
+            module.train()
+            for step in range(_UPDATES):
+                update(self.inputs, self.targets, step, _UPDATES)
+            return
         optimizer = torch.optim.Adam(module.train().parameters(), 0.01)
         loss = self.nll(module(self.inputs), self.targets) + (penalty() if penalty else 0)
         loss.backward()
         optimizer.step()
+        if after_step:
+            after_step()
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         return zip(self.inputs.split(size), self.targets.split(size), strict=True)
+
+    def validation_inputs(self, rows: int) -> Tensor:
+        return self.inputs[:rows]
 
     def nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return Classification().loss(outputs, targets)

@@ -19,12 +19,15 @@ class NotApplicableError(Exception):
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of what `check` prints."""
+
     verdict: Literal["ok", "skipped", "FAILED"]
     title: str
     reason: str = ""
 
     def __str__(self) -> str:
-        return f"{self.verdict:8} {self.title}" + f": {self.reason}" * bool(self.reason)
+        line = f"{self.verdict:8} {self.title}"
+        return f"{line}: {self.reason}" if self.reason else line
 
 
 def attempt(title: str, check: Callable[[], object]) -> Finding:

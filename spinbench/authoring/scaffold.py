@@ -28,7 +28,7 @@ def write_package(kind: str, name: str, parent: Path) -> Path:
         raise InputError(f"new: '{name}' is taken by what is installed. Choose another name.")
 
     title = "".join(word.capitalize() for word in words)
-    title += kind.capitalize() * (not title.endswith(kind.capitalize()))
+    title = title.removesuffix(kind.capitalize()) + kind.capitalize()
     values = {"kind": kind, "name": name, "module": module, "title": title}
     folder.mkdir()
     for template, target in (

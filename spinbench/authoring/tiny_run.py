@@ -28,7 +28,10 @@ def sample_task(form: sample.Form) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class TinyRun:
-    """`keys` are those of a suite. Everything is written under `scratch`."""
+    """A run of a few rows around the plugin under test.
+
+    `keys` are those of a suite. Everything is written under `scratch`.
+    """
 
     keys: Mapping[str, Any]
     scratch: Path

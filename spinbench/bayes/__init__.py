@@ -1,1 +1,1 @@
-"""A mean-field Gaussian posterior over any network."""
+"""Making any network Bayesian: which weights, their posterior, and draws from it."""

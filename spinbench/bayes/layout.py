@@ -1,51 +1,80 @@
-"""Which parameters of a network are variational, and where they sit in a flat vector."""
+"""Which parameters of a network are Bayesian, and where they lie in a flat vector."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from spinbench.contracts.weights import LayerKind, Weights, WeightTensor
 from spinbench.errors import InputError
 
+_CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
-_AFFINE = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, *_TRANSPOSED)
 _ATTENTION = ("in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight", "in_proj_bias")
 
 
 @dataclass(frozen=True)
-class Site:
-    """One variational tensor. A tied weight has several `aliases`, the first being its name."""
+class Site(WeightTensor):
+    """A Bayesian tensor, with every name that it has in the network. A tied weight has several."""
 
-    aliases: tuple[str, ...]
-    shape: torch.Size
-    is_bias: bool
-
-    @property
-    def name(self) -> str:
-        return self.aliases[0]
+    aliases: tuple[str, ...] = ()
 
 
-def find_sites(network: nn.Module) -> tuple[Site, ...]:
-    """The weights and biases of convolution, linear and attention layers, each once."""
-    is_bias = {id(parameter): bias for parameter, bias in _layer_parameters(network)}
-    if not is_bias:
-        raise InputError(
-            f"{type(network).__name__} has no convolution, linear or attention layer to convert."
-        )
+def kind_of(layer: nn.Module) -> LayerKind | None:
+    """None for a layer that cannot be made Bayesian."""
+    kinds: dict[LayerKind, tuple[type, ...]] = {
+        "linear": (nn.Linear,),
+        "convolution": _CONVOLUTIONS,
+        "transposed-convolution": _TRANSPOSED,
+        "attention": (nn.MultiheadAttention,),
+        "recurrent": (nn.RNNBase, nn.RNNCellBase),
+        "embedding": (nn.Embedding, nn.EmbeddingBag),
+    }
+    if _is_transformers_conv1d(layer):
+        return "linear"
+    return next((kind for kind, types in kinds.items() if isinstance(layer, types)), None)
+
+
+def is_bayesian_by_default(layer: nn.Module) -> bool:
+    """The other kinds have to be named, since stored posteriors leave them out."""
+    return isinstance(layer, (nn.Linear, *_CONVOLUTIONS, *_TRANSPOSED, nn.MultiheadAttention))
+
+
+def find_sites(network: nn.Module, layers: Collection[nn.Module] | None = None) -> tuple[Site, ...]:
+    """The weights and biases of `layers`, each once. By default: convolution, linear, attention."""
+    aliases: dict[int, list[str]] = {}
+    for name, parameter in network.named_parameters(remove_duplicate=False):
+        aliases.setdefault(id(parameter), []).append(name)
+
     # In layer order, not parameter order: torch's pruning moves a weight behind its bias, and a
     # saved posterior has to fit the same architecture unpruned.
-    aliases: dict[int, list[str]] = {identity: [] for identity in is_bias}
-    for name, parameter in network.named_parameters(remove_duplicate=False):
-        if id(parameter) in is_bias:
-            aliases[id(parameter)].append(name)
-    return tuple(
-        Site(tuple(names), network.get_parameter(names[0]).shape, is_bias[identity])
-        for identity, names in aliases.items()
-    )
+    sites, start = [], 0
+    for path, layer in network.named_modules():
+        kind = kind_of(layer)
+        if not (kind and (is_bayesian_by_default(layer) if layers is None else layer in layers)):
+            continue
+        for attribute, parameter in _tensors_of(path, layer):
+            if not (names := aliases.pop(id(parameter), None)):
+                continue
+            is_bias = "bias" in attribute
+            inputs_first = kind in ("transposed-convolution", "embedding")
+            unit_axis = int(not is_bias and (inputs_first or _is_transformers_conv1d(layer)))
+            place = slice(start, start := start + parameter.numel())
+            groups = getattr(layer, "groups", 1)
+            sites.append(
+                Site(names[0], place, parameter.shape, kind, is_bias, unit_axis, groups, (*names,))
+            )
+    if not sites:
+        raise InputError(
+            f"{type(network).__name__} has no convolution, linear or attention layer to convert. "
+            "Name any recurrent layers or embeddings in `layers`."
+        )
+    return tuple(sites)
 
 
 def prunable_weights(network: nn.Module) -> dict[str, Tensor]:
+    """By name, the weights of convolution, linear and attention layers, without their biases."""
     sites = find_sites(network)
     return {site.name: network.get_parameter(site.name) for site in sites if not site.is_bias}
 
@@ -56,37 +85,61 @@ def flatten(network: nn.Module, sites: tuple[Site, ...]) -> Tensor:
     return flat.to(torch.promote_types(flat.dtype, torch.float32))
 
 
+def weights_of(network: nn.Module, sites: tuple[Site, ...]) -> Weights:
+    """The sites of a network, as a prior's `setup` is shown them."""
+    values = flatten(network, sites)
+    is_bias = torch.cat([torch.full((site.shape.numel(),), site.is_bias) for site in sites])
+    names, shapes = tuple(site.name for site in sites), tuple(site.shape for site in sites)
+    return Weights(values, is_bias.to(values.device), names, shapes, sites)
+
+
 def assign(network: nn.Module, flat: Tensor) -> None:
     """The reverse of `flatten`."""
     sites = find_sites(network)
-    sizes = [site.shape.numel() for site in sites]
-    if sum(sizes) != len(flat):
+    if sites[-1].slice.stop != len(flat):
         raise InputError(
-            f"the model has {sum(sizes)} weights, and the network that made the data {len(flat)}. "
-            "Leave the model's options at the task's defaults."
+            f"the model has {sites[-1].slice.stop} weights, and the network that made the data "
+            f"{len(flat)}. Leave the model's options at the task's defaults."
         )
-    for site, part in zip(sites, flat.split(sizes), strict=True):
-        network.get_parameter(site.name).data.copy_(part.view(site.shape))
+    for site in sites:
+        network.get_parameter(site.name).data.copy_(flat[site.slice].view(site.shape))
 
 
 def by_unit(layer: nn.Module, weight: Tensor) -> Tensor:
     """A layer's weight as a matrix, with the input weights of one output unit in each row."""
     if isinstance(layer, _TRANSPOSED):
         weight = weight.unflatten(0, (layer.groups, -1)).transpose(1, 2).flatten(0, 1)
+    elif kind_of(layer) == "embedding" or _is_transformers_conv1d(layer):
+        weight = weight.T
     return weight.flatten(1)
 
 
-def _layer_parameters(network: nn.Module) -> Iterator[tuple[Tensor, bool]]:
-    for path, layer in network.named_modules():
-        if not isinstance(layer, (*_AFFINE, nn.MultiheadAttention)):
+def _is_transformers_conv1d(layer: nn.Module) -> bool:
+    """GPT-2's linear layer, whose weight is transposed. By name, to spare an import."""
+    return any(
+        base.__name__ == "Conv1D" and base.__module__.startswith("transformers.")
+        for base in type(layer).__mro__
+    )
+
+
+def _tensors_of(path: str, layer: nn.Module) -> Iterator[tuple[str, nn.Parameter]]:
+    attributes: Collection[str] = ("weight", "bias")
+    if isinstance(layer, nn.MultiheadAttention):
+        attributes = _ATTENTION
+    elif kind_of(layer) == "recurrent":
+        attributes = sorted(name for name, _ in layer.named_parameters(recurse=False))
+    elif getattr(layer, "max_norm", None) or getattr(layer, "sparse", False):
+        raise InputError(
+            f"'{path}' is an embedding with max_norm or sparse gradients, which drawn weights "
+            "cannot have. Turn those off, or leave it out of `layers`."
+        )
+    for attribute in attributes:
+        value = getattr(layer, attribute, None)
+        if value is None:
             continue
-        for attribute in ("weight", "bias") if isinstance(layer, _AFFINE) else _ATTENTION:
-            value = getattr(layer, attribute)
-            if value is None:
-                continue
-            if not isinstance(value, nn.Parameter):
-                raise InputError(
-                    f"'{path}.{attribute}' is computed by a hook, not a parameter. Remove the "
-                    "hook, or use its counterpart in torch.nn.utils.parametrizations."
-                )
-            yield value, attribute.endswith("bias")
+        if not isinstance(value, nn.Parameter):
+            raise InputError(
+                f"'{path}.{attribute}' is computed by a hook, not a parameter. Remove the "
+                "hook, or use its counterpart in torch.nn.utils.parametrizations."
+            )
+        yield attribute, value

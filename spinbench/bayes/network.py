@@ -2,30 +2,44 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from numbers import Integral
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.utils._pytree import tree_leaves, tree_map
 
-from spinbench.bayes.batch_norm import PerDrawStatistics
+from spinbench.bayes import hyperposterior, selection
+from spinbench.bayes.batch_norm import PerDrawStatistics, hold_statistics_if_frozen
 from spinbench.bayes.copying import plain_copy
-from spinbench.bayes.layout import by_unit, find_sites, flatten
-from spinbench.contracts.prior import Posterior, Prior, State, Weights
+from spinbench.bayes.layout import by_unit, find_sites, flatten, weights_of
+from spinbench.bayes.lending import Lender
+from spinbench.bayes.prior_draws import draws_from_prior
+from spinbench.bayes.stacking import as_input, stack_outputs
+from spinbench.bayes.traits import PriorTraits
+from spinbench.contracts.posterior import Posterior
+from spinbench.contracts.prior import Prior, State
+from spinbench.contracts.weights import WeightTensor
 from spinbench.errors import InputError
+from spinbench.torch_private import tree_leaves
 
 _ACTIVE_MARGIN = 0.2
+_HALF_PRECISION = (torch.float16, torch.bfloat16)
 
 
 class BayesianNetwork(nn.Module):
-    """A copy of `model` whose convolution and linear layers are drawn afresh on each call.
+    """A copy of `model` whose Bayesian layers draw their weights afresh on each call.
 
-    The posterior is N(`mean`, softplus(`rho`)²), both flat vectors. Its means start at the
-    weights of `model`. A data-dependent prior is built from `reference`, by default `model` too.
+    Those are the convolution, linear and attention layers, or else the ones that `layers` names.
+    `freeze` keeps all the others as they are. The posterior is mean field: N(`mean`,
+    softplus(`rho`)²), both flat vectors. Its means start at the weights of `model`. A
+    data-dependent prior is built from `reference`, by default `model` too.
+
+    Another variational family is a subclass. It overrides `sample_weights`, `mean_weights` and
+    `kl_terms`, and keeps its own tensors in `family_state`.
     """
 
     _dtype_marker: Tensor
@@ -39,43 +53,43 @@ class BayesianNetwork(nn.Module):
         *,
         init_std: float = 0.01,
         reference: nn.Module | None = None,
+        layers: Iterable[str] | None = None,
+        freeze: bool = False,
     ) -> None:
         super().__init__()
         if not 0 < init_std < math.inf:
             raise InputError(f"init_std must be a number greater than 0, not {init_std}.")
         self.prior = prior
         self.network = plain_copy(model)
-        self._sites = find_sites(self.network)
+        self.layers = None if layers is None else [layers] if isinstance(layers, str) else [*layers]
+        if self.layers is None:
+            self._sites = find_sites(self.network)
+            selection.warn_of_layers_left_out(self.network, self._sites)
+        else:
+            chosen = selection.select_bayesian_layers(self.network, self.layers)
+            self._sites = find_sites(self.network, chosen)
+            if freeze:
+                selection.freeze_outside(self.network, self.layers)
+            hold_statistics_if_frozen(self.network)
         self._sizes = tuple(site.shape.numel() for site in self._sites)
-        # Each place that holds a variational tensor: its site, its layer and its attribute.
-        self._slots = [
-            (index, self.network.get_submodule(path), attribute)
-            for index, site in enumerate(self._sites)
-            for path, _, attribute in (alias.rpartition(".") for alias in site.aliases)
-        ]
 
         mean = flatten(self.network, self._sites)
-        sizes = torch.tensor(self._sizes)
-        is_bias = torch.tensor([site.is_bias for site in self._sites]).repeat_interleave(sizes)
-        weights = Weights(
-            values=flatten(
-                self.network if reference is None else plain_copy(reference), self._sites
-            ),
-            is_bias=is_bias.to(mean.device),
-            names=self.variational_names(),
-            shapes=tuple(site.shape for site in self._sites),
-        )
-        self.prior_state = _hold(prior.setup(weights)).to(mean.device)
-        mean, std = prior.start(self._state()) or (mean, torch.full_like(mean, init_std))
+        shown = self.network if reference is None else plain_copy(reference)
+        state = prior.setup(weights_of(shown, self._sites))
+        self.prior_state, self._state_names = _module_of(state).to(mean.device), tuple(state)
+        mean, std = prior.start(self.state()) or (mean, torch.full_like(mean, init_std))
         self.mean = nn.Parameter(mean.detach().clone())
         self.rho = nn.Parameter((std + torch.log(-torch.expm1(-std))).detach())
+        self._uncertain = () if prior.kl_covers_hyperprior else self.prior_traits().hyperparameters
+        self.family_state = _module_of(hyperposterior.spreads(self.state(), self._uncertain))
 
+        sizes = torch.tensor(self._sizes)
         share = (1 / sizes.double()).repeat_interleave(sizes).to(mean.dtype).to(mean.device)
         self.register_buffer("_tensor_share", share, persistent=False)
         # An empty buffer follows `.to()`, so draws keep the dtype that the layers compute in.
         first = self.network.get_parameter(self._sites[0].name)
         self.register_buffer("_dtype_marker", first.detach().new_empty(0), persistent=False)
-        self._fill([None] * len(self._sites))
+        self._own_lender = Lender(self.network, self._sites)
         self.training = self.network.training
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -83,50 +97,104 @@ class BayesianNetwork(nn.Module):
 
     def draw(self) -> Callable[..., Any]:
         """The network under one draw of its weights, to be called on any number of batches."""
-        return self.with_weights(self.prior.sample(self.posterior(), self._state()))
+        return self.with_weights(self.sample_weights())
 
     def with_weights(self, weights: Tensor) -> Callable[..., Any]:
         """The network under the given weights, laid out as `mean` is."""
+        if (
+            self.training
+            and torch.distributed.is_available()
+            and torch.distributed.is_initialized()
+        ):
+            # DistributedDataParallel gives up on parameters that reach the loss by the KL alone.
+            weights = weights + sum(0 * each.flatten()[0] for each in self.scale_parameters())
         return partial(self._call, self._views(weights))
 
     def posterior(self) -> Posterior:
-        std = F.softplus(self.rho) if self._shared_std is None else self._shared_std
-        return Posterior(self.mean, std, self._sizes, self.training)
+        std = F.softplus(_widened(self.rho)) if self._shared_std is None else self._shared_std
+        return Posterior(_widened(self.mean), std, self._sizes, self.training)
+
+    def sample_weights(self) -> Tensor:
+        """One flat draw from the posterior."""
+        return self.prior.sample(self.posterior(), self.state())
+
+    def mean_weights(self) -> Tensor:
+        """The expectation of `sample_weights`."""
+        return self.prior.posterior_mean(self.posterior(), self.state())
+
+    def kl_terms(self, state: State) -> Tensor:
+        """Each weight's share of the KL from the prior with this `state`."""
+        return self.prior.kl(self.posterior(), state)
 
     def kl(self, reduction: Literal["sum", "tensor-mean"] = "sum") -> Tensor:
         """KL(posterior || prior) in nats: summed, or averaged within each tensor and summed."""
         if reduction not in ("sum", "tensor-mean"):
             raise InputError(f"reduction must be 'sum' or 'tensor-mean', not {reduction!r}.")
-        terms = self.prior.kl(self.posterior(), self._state())
+        if self._uncertain:
+            drawn = hyperposterior.draw(
+                self.prior, self.state(), self.family_state, self._uncertain
+            )
+            terms = self.kl_terms(drawn.state) + drawn.kl / len(self.mean)
+        else:
+            terms = self.kl_terms(self.state())
         if terms.shape != self.mean.shape:
             raise ValueError(
                 f"{type(self.prior).__name__}.kl must return one value per weight: "
                 f"shape {tuple(self.mean.shape)}, not {tuple(terms.shape)}"
             )
-        return terms.sum() if reduction == "sum" else terms.dot(self._tensor_share.to(terms.dtype))
+        if reduction == "sum":
+            return terms.sum()
+        if not self.prior_traits().has_kl_per_weight:
+            raise InputError("a joint density has no KL for each tensor. Sum the KL instead.")
+        if self._tensor_share.dtype in _HALF_PRECISION:
+            return torch.stack([part.mean() for part in terms.split(self._sizes)]).sum()
+        return terms.dot(self._tensor_share.to(terms.dtype))
 
-    def sample(self, x: Any, count: int = 30, *, normalize_on: Any = None) -> Any:
+    def sample(
+        self, x: Any, count: int = 30, *args: Any, normalize_on: Any = None, **kwargs: Any
+    ) -> Any:
         """The outputs of `count` draws in evaluation mode, stacked on a new first axis.
 
-        Gradients are recorded only when `x` requires them. Given a batch of training inputs as
-        `normalize_on`, each draw measures its own BatchNorm statistics there.
+        Other arguments go to the model. Gradients are recorded only when an input requires them.
+        Given a batch of training inputs as `normalize_on`, each draw measures its own BatchNorm
+        statistics there.
         """
-        if count < 1:
-            raise InputError(f"The number of draws must be at least 1, not {count}.")
-        wanted = any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in tree_leaves(x))
-        with evaluating(self), torch.set_grad_enabled(wanted and torch.is_grad_enabled()):
-            draws: Iterator[Callable[..., Any]] = (self.draw() for _ in range(count))
-            if normalize_on is not None:
-                draws = PerDrawStatistics(self, lambda: [normalize_on]).applied_to(draws)
-            outputs = [draw(x) for draw in draws]
-        return tree_map(_stack, *outputs)
+        weights = (self.sample_weights() for _ in range(_checked_count(count)))
+        return self._outputs(weights, normalize_on, x, *args, **kwargs)
+
+    def sample_prior(
+        self, x: Any, count: int = 30, *args: Any, normalize_on: Any = None, **kwargs: Any
+    ) -> Any:
+        """As `sample`, with weights drawn from the prior."""
+        weights = self.prior_weights(_checked_count(count))
+        return self._outputs(weights, normalize_on, x, *args, **kwargs)
+
+    def prior_weights(self, count: int) -> Iterator[Tensor]:
+        """`count` flat draws from the prior."""
+        return draws_from_prior(self.prior_traits(), count)
 
     def mean_network(self) -> nn.Module:
         """An independent, ordinary module with the posterior mean as its weights."""
         with torch.no_grad():
-            views = self._views(self.prior.posterior_mean(self.posterior(), self._state()))
-        with self._holding([nn.Parameter(view.clone()) for view in views]):
+            views = self._views(self.mean_weights())
+        with self._lender().lending([nn.Parameter(view.clone()) for view in views]):
             return copy.deepcopy(self.network)
+
+    def state(self) -> State:
+        """The prior's tensors, as its hooks take them."""
+        return {name: _widened(getattr(self.prior_state, name)) for name in self._state_names}
+
+    def prior_traits(self) -> PriorTraits:
+        """What the prior offers a method."""
+        return PriorTraits(self.prior, self.state(), _widened(self.mean).detach(), self._sizes)
+
+    def scale_parameters(self) -> list[Tensor]:
+        """All that is learned beside the means and the deterministic layers."""
+        return [self.rho, *self.prior_state.parameters(), *self.family_state.parameters()]
+
+    def tensors(self) -> tuple[WeightTensor, ...]:
+        """Each Bayesian tensor, with its place within `mean`."""
+        return self._sites
 
     def variational_names(self) -> tuple[str, ...]:
         """The model's parameters that have a posterior, in their order within `mean`."""
@@ -135,6 +203,11 @@ class BayesianNetwork(nn.Module):
     def deterministic_names(self) -> tuple[str, ...]:
         """The model's other parameters, such as those of normalisation layers."""
         return tuple(name for name, _ in self.network.named_parameters())
+
+    def is_mean_field(self) -> bool:
+        """Whether the weights are drawn from `posterior()` and nothing else."""
+        plain = type(self).sample_weights is BayesianNetwork.sample_weights
+        return plain and not self.prior_traits().draws_its_own_way
 
     def active_share(self) -> float | None:
         """The share of hidden units with an input weight whose sd is over 20 % from the prior's.
@@ -147,50 +220,54 @@ class BayesianNetwork(nn.Module):
     def active_units(self) -> dict[str, Tensor]:
         """By the name of each hidden layer's weight, whether each unit or channel is active."""
         prior_std = self.prior.centered_std()
-        if prior_std is None:
+        if prior_std is None or type(self).sample_weights is not BayesianNetwork.sample_weights:
             return {}
         moved = (F.softplus(self.rho.detach()) / prior_std - 1).abs() > _ACTIVE_MARGIN
-        parts = moved.split(self._sizes)
-        layers = {index: layer for index, layer, _ in self._slots}
+        layers = {index: layer for index, layer, _ in self._lender().slots}
         hidden = [(i, site) for i, site in enumerate(self._sites) if not site.is_bias][:-1]
         return {
-            site.name: by_unit(layers[i], parts[i].view(site.shape)).any(1) for i, site in hidden
+            site.name: by_unit(layers[i], moved[site.slice].view(site.shape)).any(1)
+            for i, site in hidden
         }
 
     def extra_repr(self) -> str:
         return f"prior={self.prior!r}, weights={len(self.mean)}"
 
-    def _state(self) -> State:
-        holder = self.prior_state
-        return {**dict(holder.named_buffers()), **dict(holder.named_parameters())}
+    def _outputs(
+        self, weights: Iterable[Tensor], normalize_on: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        converted = partial(as_input, network=self.network, like=self._dtype_marker)
+        args = (converted(args[0]), *args[1:])
+        leaves = tree_leaves((args, kwargs))
+        wanted = any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in leaves)
+        gradients = torch.set_grad_enabled(wanted and torch.is_grad_enabled())
+        with gradients, self._lender().exclusively(), evaluating(self):
+            draws: Iterator[Callable[..., Any]] = map(self.with_weights, weights)
+            if normalize_on is not None:
+                draws = PerDrawStatistics(self, lambda: [converted(normalize_on)]).applied_to(draws)
+            outputs = [draw(*args, **kwargs) for draw in draws]
+        return stack_outputs(*outputs)
 
     def _views(self, flat: Tensor) -> list[Tensor]:
         parts = flat.to(self._dtype_marker.dtype).split(self._sizes)
         return [part.view(site.shape) for part, site in zip(parts, self._sites, strict=True)]
 
     def _call(self, views: Sequence[Tensor], /, *args: Any, **kwargs: Any) -> Any:
-        with self._holding(views):
+        with self._lender().lending(views):
             return self.network(*args, **kwargs)
 
-    @contextmanager
-    def _holding(self, tensors: Sequence[Tensor]) -> Iterator[None]:
-        self._fill(tensors)
-        try:
-            yield
-        finally:
-            self._fill([None] * len(tensors))
-
-    def _fill(self, tensors: Sequence[Any]) -> None:
-        # What torch.func.functional_call does, without looking every name up on every call.
-        for index, layer, attribute in self._slots:
-            layer._parameters[attribute] = tensors[index]
+    def _lender(self) -> Lender:
+        # A replica of DataParallel has layers of its own, and the original's attributes.
+        if self._own_lender.network is not self.network:
+            self._own_lender = Lender(self.network, self._sites)
+        return self._own_lender
 
 
 @contextmanager
 def sharing_stds(networks: Sequence[BayesianNetwork]) -> Iterator[None]:
     """For one backward pass: a draw and the KL use the same softplus, not one each."""
     for network in networks:
-        vars(network)["_shared_std"] = F.softplus(network.rho)
+        vars(network)["_shared_std"] = network.posterior().std
     try:
         yield
     finally:
@@ -210,7 +287,7 @@ def evaluating(module: nn.Module) -> Iterator[None]:
             part.training = training
 
 
-def _hold(tensors: State) -> nn.Module:
+def _module_of(tensors: State) -> nn.Module:
     holder = nn.Module()
     for name, tensor in tensors.items():
         # Cloned, as a module lists a tensor that it holds twice under one name only.
@@ -221,5 +298,18 @@ def _hold(tensors: State) -> nn.Module:
     return holder
 
 
-def _stack(*outputs: Any) -> Any:
-    return torch.stack(outputs) if isinstance(outputs[0], Tensor) else outputs[0]
+def _widened(tensor: Tensor) -> Tensor:
+    """In at least single precision, as a KL overflows half precision."""
+    return tensor.float() if tensor.dtype in _HALF_PRECISION else tensor
+
+
+def _checked_count(count: Any) -> int:
+    is_number = isinstance(count, Integral) or (isinstance(count, Tensor) and count.dim() == 0)
+    if not is_number:
+        raise InputError(
+            f"The second argument is the number of draws, not a {type(count).__name__}. "
+            "Give the model's other arguments after it, as in sample(x, 30, attention_mask=mask)."
+        )
+    if count < 1:
+        raise InputError(f"The number of draws must be at least 1, not {count}.")
+    return int(count)

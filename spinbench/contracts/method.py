@@ -26,6 +26,14 @@ class FitSetup:
     data: DataInfo | None = None
 
 
+Update = Callable[[Tensor, Tensor, int, int], Tensor]
+"""A method's own step: `update(inputs, targets, step, steps)`, with `step` counted from 0.
+
+It moves the module, and returns two numbers in one tensor: the batch's mean NLL, and the rest of
+the loss per observation. All that it remembers must be in the module's `state_dict`.
+"""
+
+
 class Trainer(Protocol):
     """The core's training loop, under the `[fit]` settings, resuming where it was stopped."""
 
@@ -39,18 +47,27 @@ class Trainer(Protocol):
         *,
         penalty: Callable[[], Tensor] | None = None,
         scales: Iterable[Tensor] = (),
+        update: Update | None = None,
+        after_step: Callable[[], None] | None = None,
     ) -> None:
-        """Minimise the mean NLL plus `penalty()`. The parameters in `scales` get `scale_lr`."""
+        """Minimise the mean NLL plus `penalty()`. The parameters in `scales` get `scale_lr`.
+
+        An `update` takes the place of the loss and the optimiser, and its last epoch is kept.
+        `after_step` is called after each step, of either kind.
+        """
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """The training inputs and targets, in order and unaugmented, on the device."""
+
+    def validation_inputs(self, rows: int) -> Tensor:
+        """Up to that many inputs that are not trained on, for diagnostics."""
 
     def nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The mean negative log-likelihood of a batch under a network's outputs."""
 
 
 class Method(PluginWithRecipe):
-    """Builds a module, fits it, and draws predictors from it."""
+    """A way of fitting a network: it builds a module, fits it, and draws predictors from it."""
 
     takes_prior: ClassVar[bool] = True
     """False for a method that is listed under `baselines`."""

@@ -1,103 +1,92 @@
-"""The contract of a prior. Every tensor here is flat, with one element per weight."""
+"""The contract of a prior."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import ClassVar, Literal, TypeAlias
 
-import torch
 from torch import Tensor
 
 from spinbench.contracts.plugin import Plugin
-from spinbench.contracts.slopes import with_slopes
-from spinbench.torch_private import runs_eagerly
+from spinbench.contracts.posterior import Posterior
+from spinbench.contracts.weights import Weights
 
 State: TypeAlias = Mapping[str, Tensor]
 """The tensors that a prior's `setup` returned, on the network's device."""
 
-
-@dataclass(frozen=True)
-class Weights:
-    """The convolution and linear weights and biases of a network, laid end to end."""
-
-    values: Tensor
-    is_bias: Tensor
-    names: tuple[str, ...]
-    shapes: tuple[torch.Size, ...]
-
-
-@dataclass(frozen=True)
-class Posterior:
-    """The factorised Gaussian q(w). `sizes` counts the elements of each tensor in it."""
-
-    mean: Tensor
-    std: Tensor
-    sizes: tuple[int, ...]
-    training: bool
-
-    def sample(self, *leading: int) -> Tensor:
-        """Reparameterised draws, of shape `(*leading, weights)`."""
-        scaled = self.std * self.noise(*leading, len(self.mean))
-        return scaled.add_(self.mean) if runs_eagerly() else scaled + self.mean
-
-    def noise(self, *shape: int) -> Tensor:
-        """Standard normal numbers."""
-        return torch.randn(shape, dtype=self.mean.dtype, device=self.mean.device)
-
-    def entropy(self) -> Tensor:
-        return self.std.log() + 0.5 * math.log(2 * math.pi * math.e)
-
-    def kl_to_normal(self, mean: Tensor | float, std: Tensor | float) -> Tensor:
-        """KL(q || N(mean, std²))."""
-
-        def plain(own_mean: Tensor, own_std: Tensor) -> Tensor:
-            ratio = own_std / std
-            return 0.5 * (ratio.square() + ((own_mean - mean) / std).square() - 1) - ratio.log()
-
-        def shortcut(own_mean: Tensor, own_std: Tensor) -> tuple[Tensor, list[Tensor]]:
-            ratio, z = own_std / std, (own_mean - mean).div_(std)
-            value = ratio.log().addcmul_(ratio, ratio, value=-0.5).addcmul_(z, z, value=-0.5)
-            by_std = ratio.div_(std).addcdiv_(z.new_ones(()), own_std, value=-1)
-            return torch.sub(z.new_full((), -0.5), value, out=value), [z.div_(std), by_std]
-
-        given = [value for value in (mean, std) if isinstance(value, Tensor)]
-        if any(value.requires_grad or value.shape != self.mean.shape for value in given):
-            return plain(self.mean, self.std)
-        return with_slopes(plain, shortcut, self.mean, self.std)
-
-    def spread(self, per_tensor: Tensor) -> Tensor:
-        """Repeat one value per tensor for each of that tensor's weights."""
-        pairs = zip(per_tensor.unbind(), self.sizes, strict=True)
-        return torch.cat([value.expand(size) for value, size in pairs])
+_KL_DRAWS = 10
 
 
 class Prior(Plugin):
-    """A prior over weights. Define `log_prob`, or `kl` where there is a closed form."""
+    """A probability density over the weights of a network.
+
+    Define `log_prob` if the weights are independent, or else `joint_log_prob`. Nothing more is
+    needed: every method that can use a density then works. In all the hooks, the last axis of `w`
+    runs over the weights, laid end to end, and any axes before it run over draws.
+    """
 
     needs: ClassVar[Literal["dense", "pruned"] | None] = None
     """The trained network that `setup` is shown. Needing one marks a prior as data-dependent."""
 
+    factorizes: ClassVar[bool] = True
+    """Whether the weights are independent, given `state`. Defining `joint_log_prob` denies it."""
+
+    kl_covers_hyperprior: ClassVar[bool] = False
+    """True if `kl` brings its own posterior of the hyperparameters, and includes their terms."""
+
+    # The density.
+
     def setup(self, weights: Weights) -> State:
-        """Tensors to keep with the network. Those that are `nn.Parameter`s are trained."""
+        """Tensors to keep with the network. Those that are `nn.Parameter`s are learned."""
         return {}
 
     def log_prob(self, w: Tensor, state: State) -> Tensor:
-        """The log density of each element of `w`, whose last axis runs over the weights."""
+        """The normalised log density of each element of `w`."""
         raise NotImplementedError(f"{type(self).__name__} defines no log_prob")
+
+    def joint_log_prob(self, w: Tensor, state: State) -> Tensor:
+        """The normalised log density of all the weights together: `w` less its last axis."""
+        return self._checked_log_prob(w, state).sum(-1)
+
+    def log_hyperprior(self, state: State) -> Mapping[str, Tensor]:
+        """By the name of a parameter in `state`, the log density of each of its elements.
+
+        Those parameters are the hyperparameters, which methods integrate over. A parameter
+        without a hyperprior is fitted to the data, and marks the prior as data-dependent.
+        """
+        return {}
+
+    # Shortcuts, none of which changes what the prior is.
 
     def kl(self, q: Posterior, state: State) -> Tensor:
         """Each weight's share of KL(q || prior). By default: exact entropy, and 10 draws."""
-        draws = q.sample(10)
-        log_prob = self.log_prob(draws, state)
-        if log_prob.shape != draws.shape:
-            raise ValueError(
-                f"{type(self).__name__}.log_prob must return one value per element of w: "
-                f"shape {tuple(draws.shape)}, not {tuple(log_prob.shape)}"
-            )
-        return -q.entropy() - log_prob.mean(0)
+        draws = q.sample(_KL_DRAWS)
+        if type(self).joint_log_prob is Prior.joint_log_prob:
+            return -q.entropy() - self._checked_log_prob(draws, state).mean(0)
+        joint = self.joint_log_prob(draws, state)
+        self._check_shape("joint_log_prob", "one value per draw", joint, draws[:, 0])
+        return -q.entropy() - joint.mean() / len(q.mean)
+
+    def draw_weights(self, like: Tensor, state: State) -> Tensor:
+        """One flat draw from the prior, hyperparameters included, in the shape of `like`.
+
+        Without it, the core draws from the density, which it can if the weights are independent.
+        """
+        raise NotImplementedError(f"{type(self).__name__} defines no draw_weights")
+
+    def weight_scales(self, state: State) -> Tensor | None:
+        """The scale that the hyperparameters give each weight. Samplers move weights over it.
+
+        Without it they have to enter a narrow funnel wherever a scale is small.
+        """
+        return None
+
+    def centered_std(self) -> float | None:
+        """The sd of a prior that is one zero-mean Gaussian, for which active units are counted."""
+        return None
+
+    # For a prior that brings a variational posterior of its own, such as one with gates.
 
     def sample(self, q: Posterior, state: State) -> Tensor:
-        """One draw of the weights for a forward pass."""
+        """One draw of the weights for a forward pass. Only mean-field methods take an override."""
         return q.sample()
 
     def posterior_mean(self, q: Posterior, state: State) -> Tensor:
@@ -108,6 +97,14 @@ class Prior(Plugin):
         """The means and sds at which q starts, for a prior that insists on its own."""
         return None
 
-    def centered_std(self) -> float | None:
-        """The sd of a prior that is one zero-mean Gaussian, for which active units are counted."""
-        return None
+    def _checked_log_prob(self, w: Tensor, state: State) -> Tensor:
+        log_prob = self.log_prob(w, state)
+        self._check_shape("log_prob", "one value per element of w", log_prob, w)
+        return log_prob
+
+    def _check_shape(self, hook: str, wanted: str, result: Tensor, like: Tensor) -> None:
+        if result.shape != like.shape:
+            raise ValueError(
+                f"{type(self).__name__}.{hook} must return {wanted}: "
+                f"shape {tuple(like.shape)}, not {tuple(result.shape)}"
+            )

@@ -16,7 +16,7 @@ from support.files import (
 from support.suites import write_plugin
 
 BUILT_IN = [
-    pytest.param(kind, name, marks=[pytest.mark.slow] * (name == "resnet18"))
+    pytest.param(kind, name, marks=pytest.mark.slow if name == "resnet18" else ())
     for registry in [Registry()]
     for kind in KINDS
     for name in registry.names(kind)
@@ -59,7 +59,51 @@ PRIOR = """
         def log_prob(self, w, state):
             return -w.square() / 2 - math.log(math.tau) / 2
 """
+CHAIN = """
+    import math
+    class Wrong(spinbench.Prior):
+        def log_prob(self, w, state):
+            before = torch.nn.functional.pad(w[..., :-1], (1, 0))
+            return -(w - 0.9 * before).square() / 0.38 - math.log(0.19 * math.tau) / 2
+"""
+JOINT = """
+    import math
+    class Wrong(spinbench.Prior):
+        def joint_log_prob(self, w, state):
+            half = (3 + w.shape[-1]) / 2
+            peak = math.lgamma(half) - math.lgamma(1.5) - w.shape[-1] * math.log(3 * math.pi) / 2
+            return peak - half * (w.square().sum(-1) / 3).log1p()
+"""
 WRONG = {
+    "correlated, and off": (CHAIN.replace("return -", "return 5 -"), "off by about +5 nats"),
+    "joint, and off": (JOINT.replace("3 * math.pi", "math.pi"), "off by about +0.5"),
+    "joint, and summed": (JOINT.replace(".sum(-1)", ".sum()"), "one value per draw"),
+    "wrong on convolutions": (
+        PRIOR.replace("return -", 'return state["shift"] -')
+        + """
+        def setup(self, weights):
+            return {"shift": weights.spread(0.5 * (t.kind == "convolution") for t in weights)}
+        """,
+        "on a convolution, it integrates to 1.65",
+    ),
+    "other draws": (
+        PRIOR
+        + """
+        def draw_weights(self, like, state):
+            return 1.3 * torch.randn_like(like)
+        """,
+        "another spread",
+    ),
+    "hyperprior": (
+        PRIOR.replace("-w.square()", '-(w - state["mean"]).square()')
+        + """
+        def setup(self, weights):
+            return {"mean": torch.nn.Parameter(torch.zeros(()))}
+        def log_hyperprior(self, state):
+            return {"mean": -state["mean"].square() / 2}
+        """,
+        "the hyperprior of mean integrates to 2.51",
+    ),
     "reversed KL": (
         PRIOR
         + """
@@ -174,6 +218,12 @@ def test_the_same_prior_without_a_fault_passes_and_pytest_sees_a_failure(cli):
     write_plugin(WRONG["no constant"][0])
     with pytest.raises(AssertionError, match="normalising constant"):
         spinbench.check("wrong", plugins="mine.py")
+
+
+@pytest.mark.parametrize("source", [CHAIN, JOINT], ids=["AR(1)", "multivariate t"])
+def test_a_normalised_density_of_dependent_weights_passes(cli, source):
+    write_plugin(source)
+    assert "ok       the density integrates" in cli("check", "wrong", "--plugins", "mine.py").out
 
 
 def test_a_prior_from_torch_distributions_passes():

@@ -41,7 +41,7 @@ def test_every_kind_and_the_example_work_as_they_are(cli):
     Path("test_suites.py").write_text(f"""
 import spinbench
 def test_them():
-    spinbench.check("scale-mixture")
+    spinbench.check("hyperbolic-secant")
     for suite in {suites}:
         assert set(spinbench.run(suite, epochs=1, only={{"seed": 0}}).status) == {{"ok"}}
 """)

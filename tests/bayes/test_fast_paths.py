@@ -18,6 +18,9 @@ from support.networks import constant_layer, set_posterior
 from support.suites import PRIORS
 
 UNUSUAL = {
+    "ard": {"scale": "fan-in"},
+    "correlated": {"std": 0.4},
+    "scale-mixture": {"wide_share": 0.3},
     "gaussian": {"std": 0.3},
     "laplace": {"scale": 0.4},
     "student-t": {"df": 3.0, "scale": 0.2},

@@ -1,7 +1,8 @@
 from collections.abc import Callable, Iterator
+from typing import Annotated
 
 import torch
-from pydantic import PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
 from spinbench import FitSettings, FitSetup, Method, Trainer
@@ -21,7 +22,7 @@ class Ensemble(Method):
     trains_like_dense = True
     reads = PLAIN_TRAINING_KEYS
 
-    members: PositiveInt = 5
+    members: Annotated[int, Field(gt=0, le=1000)] = 5
 
     def build(self, setup: FitSetup) -> nn.Module:
         return _Members(setup.network("fresh") for _ in range(self.members))
@@ -35,5 +36,7 @@ class Ensemble(Method):
 
 
 class _Members(nn.ModuleList):
+    """An ensemble. A call stacks its members' outputs on a new first axis."""
+
     def forward(self, inputs: Tensor) -> Tensor:
         return torch.stack([member(inputs) for member in self])

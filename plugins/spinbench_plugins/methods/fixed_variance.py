@@ -2,7 +2,7 @@ import math
 
 from torch import nn
 
-from spinbench import FitSetup, Method
+from spinbench import BayesianNetwork, FitSetup, Method
 from spinbench_plugins.methods.variational import Variational, start_posterior
 
 
@@ -12,9 +12,9 @@ class FixedVariance(Variational, Method):
     version = "1"
 
     def build(self, setup: FitSetup) -> nn.Module:
-        bnn = start_posterior(setup)
+        bnn = start_posterior(setup, BayesianNetwork)
         bnn.rho.requires_grad_(False)
-        if bnn.prior.start(bnn.prior_state.state_dict()) is None:
+        if bnn.prior.start(bnn.state()) is None:
             # A random start scatters them.
             std = setup.settings.init_std
             bnn.rho.fill_(std + math.log(-math.expm1(-std)))

@@ -7,7 +7,8 @@ columns gives another draw from the same posterior. Each row of the batch has it
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
@@ -18,36 +19,59 @@ _FEATURE_AXES: dict[Any, int] = {F.linear: -1, F.conv1d: 1, F.conv2d: 1, F.conv3
 
 
 class FlipoutNetwork(BayesianNetwork):
+    """A mean-field posterior that trains with Flipout, and predicts as any other does."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._holders = [
+            (self.network.get_submodule(path), attribute, tensor.slice)
+            for tensor in self.tensors()
+            if not tensor.is_bias
+            for path, _, attribute in [tensor.name.rpartition(".")]
+        ]
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        network = self.draw()
         if not self.training:
-            return super().forward(*args, **kwargs)
-        drawn = self.posterior().sample()
-        network = self.with_weights(drawn)
-        with _Flipping(drawn, self.mean):
+            return network(*args, **kwargs)
+        with _Flipping(self._holders, self.mean):
             return network(*args, **kwargs)
 
 
 class _Flipping(TorchFunctionMode):
-    """Any other use of a drawn weight, such as attention's, shares the one draw as usual."""
+    """Replaces linear maps and convolutions by a drawn weight with their Flipout versions.
 
-    def __init__(self, drawn: Tensor, mean: Tensor) -> None:
+    Any other use of a drawn weight, such as attention's, shares the one draw as usual.
+    """
+
+    def __init__(self, holders: list[tuple[nn.Module, str, slice]], mean: Tensor) -> None:
         super().__init__()
-        self._drawn, self._mean = drawn, mean
+        self._holders, self._mean = holders, mean
         self._signs: dict[tuple[object, ...], Tensor] = {}
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs, axis = kwargs or {}, _FEATURE_AXES.get(function)
-        if axis is None or len(args) < 3 or args[1]._base is not self._drawn or args[0].dim() < 2:
+        if axis is None or len(args) < 2 or args[0].dim() < 2:
             return function(*args, **kwargs)
-        x, weight, bias, *rest = args
-        offset = weight.storage_offset()
-        mean = self._mean.as_strided(weight.shape, weight.stride(), offset)
-        flipped = x * self._flips(x, axis, offset, "inputs")
-        deviation = function(flipped, weight - mean, None, *rest, **kwargs)
-        flips = self._flips(deviation, axis, offset, "outputs")
-        return function(x, mean, bias, *rest, **kwargs) + deviation * flips
+        x, weight, *rest = args
+        place = self._place_of(weight)
+        if place is None:
+            return function(*args, **kwargs)
+        mean = self._mean[place].view(weight.shape).to(weight.dtype)
+        flipped = x * self._flips(x, axis, place.start, "inputs")
+        unbiased = {name: value for name, value in kwargs.items() if name != "bias"}
+        deviation = function(flipped, weight - mean, None, *rest[1:], **unbiased)
+        flips = self._flips(deviation, axis, place.start, "outputs")
+        return function(x, mean, *rest, **kwargs) + deviation * flips
+
+    def _place_of(self, weight: Tensor) -> slice | None:
+        """By identity, which a compiler can follow, and not by storage, which it cannot."""
+        for layer, attribute, place in self._holders:
+            if getattr(layer, attribute) is weight:
+                return place
+        return None
 
     def _flips(self, like: Tensor, axis: int, *use: object) -> Tensor:
         """A sign for each row and feature: the same ones wherever a tied weight is used."""
@@ -55,5 +79,5 @@ class _Flipping(TorchFunctionMode):
         shape[0], shape[axis] = len(like), like.shape[axis]
         key = (*use, shape[0], shape[axis])
         if key not in self._signs:
-            self._signs[key] = like.new_empty(shape).bernoulli_().mul_(2).sub_(1)
+            self._signs[key] = 2 * torch.bernoulli(like.new_full(shape, 0.5)) - 1
         return self._signs[key].view(shape)

@@ -3,13 +3,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from spinbench import FitSetup, Method, Posterior, State
-from spinbench_plugins.methods.variational import (
-    Adapted,
-    Variational,
-    require_density,
-    start_posterior,
-)
+from spinbench import BayesianNetwork, FitSetup, InputError, Method, State
+from spinbench_plugins.methods.variational import Variational, start_posterior, untrained
 
 
 class Map(Variational, Method):
@@ -22,10 +17,18 @@ class Map(Variational, Method):
         return {"fit": {"kl": "sum", "keep": "best"}}
 
     def check_setup(self, setup: FitSetup) -> None:
-        require_density(setup)
+        super().check_setup(setup)
+        traits = untrained(setup).prior_traits()
+        if not traits.has_density or traits.hyperparameters:
+            raise InputError(
+                "the method needs a log density over the weights alone, and this prior has none. "
+                "Choose another prior, or mean-field."
+            )
+        if setup.settings.kl != "sum" and not traits.factorizes:
+            raise InputError('dependent weights have no term for each tensor. Set fit.kl = "sum".')
 
     def build(self, setup: FitSetup) -> nn.Module:
-        bnn = start_posterior(setup, _Point)
+        bnn = start_posterior(setup, PointNetwork)
         bnn.rho.requires_grad_(False)
         return bnn
 
@@ -36,9 +39,17 @@ class Map(Variational, Method):
         return {}
 
 
-class _Point(Adapted):
-    def kl(self, q: Posterior, state: State) -> Tensor:
-        return -self.inner.log_prob(q.mean, state)
+class PointNetwork(BayesianNetwork):
+    """A posterior that is all at `mean`. Minus the log prior stands in for its KL."""
 
-    def sample(self, q: Posterior, state: State) -> Tensor:
-        return q.mean
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._prior_factorizes = self.prior_traits().factorizes
+
+    def sample_weights(self) -> Tensor:
+        return self.mean
+
+    def kl_terms(self, state: State) -> Tensor:
+        if self._prior_factorizes:
+            return -self.prior.log_prob(self.mean, state)
+        return (-self.prior.joint_log_prob(self.mean, state) / len(self.mean)).expand_as(self.mean)

@@ -39,7 +39,10 @@ class McDropout(Method):
 
 
 class _Dropping(nn.Module):
-    """A call drops other units for each row. A draw drops the same ones for all rows."""
+    """A network with dropout before its later layers.
+
+    A call drops other units for each row. A draw drops the same ones for all rows.
+    """
 
     def __init__(self, network: nn.Module, rate: float) -> None:
         super().__init__()

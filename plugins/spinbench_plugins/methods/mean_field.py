@@ -10,6 +10,7 @@ from spinbench_plugins.methods.variational import (
     Variational,
     require_gaussian_draws,
     start_posterior,
+    untrained,
 )
 
 
@@ -23,19 +24,18 @@ class MeanField(Variational, Method):
     )
 
     def check_setup(self, setup: FitSetup) -> None:
+        super().check_setup(setup)
         if self.estimator == "flipout":
-            require_gaussian_draws(setup)
+            require_gaussian_draws(untrained(setup))
 
     def build(self, setup: FitSetup) -> nn.Module:
-        network_type = FlipoutNetwork if self.estimator == "flipout" else BayesianNetwork
-        return start_posterior(setup, network_type=network_type)
+        family = FlipoutNetwork if self.estimator == "flipout" else BayesianNetwork
+        return start_posterior(setup, family)
 
     def report(self, module: nn.Module) -> Mapping[str, float | None]:
         bnn = cast(BayesianNetwork, module)
-        by_layer = {
-            f"active_share/{name.removeprefix('model.').removesuffix('.weight')}": float(
-                units.float().mean()
-            )
-            for name, units in bnn.active_units().items()
-        }
-        return {**super().report(bnn), "active_share": bnn.active_share(), **by_layer}
+        columns = {**super().report(bnn), "active_share": bnn.active_share()}
+        for name, units in bnn.active_units().items():
+            layer = name.removeprefix("model.").removesuffix(".weight")
+            columns[f"active_share/{layer}"] = units.float().mean().item()
+        return columns

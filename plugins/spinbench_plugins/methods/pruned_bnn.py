@@ -1,10 +1,16 @@
 from collections.abc import Collection
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from spinbench import FitSettings, FitSetup, Method, Posterior, State, Weights, bayesianize
-from spinbench_plugins.methods.variational import Adapted, Variational, start_posterior
+from spinbench import BayesianNetwork, FitSettings, FitSetup, InputError, Method, State
+from spinbench_plugins.methods.variational import (
+    Variational,
+    accept_first_release_state,
+    start_posterior,
+    untrained,
+)
 
 
 class PrunedBnn(Variational, Method):
@@ -15,22 +21,44 @@ class PrunedBnn(Variational, Method):
     def needs(self, settings: FitSettings) -> Collection[str]:
         return ("pruned",)
 
+    def check_setup(self, setup: FitSetup) -> None:
+        super().check_setup(setup)
+        if setup.settings.layers and not setup.settings.freeze:
+            raise InputError("pruned weights outside fit.layers would grow back. Add fit.freeze.")
+        traits = untrained(setup).prior_traits()
+        if not traits.factorizes:
+            raise InputError(
+                "it drops the pruned weights' terms of the KL, which needs a prior whose weights "
+                "are independent. Choose another prior, or mean-field."
+            )
+
     def build(self, setup: FitSetup) -> nn.Module:
-        bnn = start_posterior(setup, _Masked, trained="pruned")
-        pruned = bayesianize(setup.network("pruned")).mean
-        bnn.prior_state.get_buffer("kept").logical_or_(pruned != 0)
+        bnn = start_posterior(setup, MaskedNetwork, trained="pruned")
+        pruned = setup.network("pruned")
+        kept = [
+            (pruned.get_parameter(tensor.name) != 0).flatten() | tensor.is_bias
+            for tensor in bnn.tensors()
+        ]
+        bnn.family_state.get_buffer("kept").copy_(torch.cat(kept))
         return bnn
 
 
-class _Masked(Adapted):
-    def setup(self, weights: Weights) -> State:
-        return {**self.inner.setup(weights), "kept": weights.is_bias}
+class MaskedNetwork(BayesianNetwork):
+    """A mean-field posterior over the weights marked in `kept`. The others are zero."""
 
-    def kl(self, q: Posterior, state: State) -> Tensor:
-        return torch.where(state["kept"], self.inner.kl(q, state), 0)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.family_state.register_buffer("kept", torch.ones_like(self.mean, dtype=torch.bool))
+        accept_first_release_state(self)
 
-    def sample(self, q: Posterior, state: State) -> Tensor:
-        return self.inner.sample(q, state) * state["kept"]
+    def sample_weights(self) -> Tensor:
+        return super().sample_weights() * self._kept()
 
-    def posterior_mean(self, q: Posterior, state: State) -> Tensor:
-        return self.inner.posterior_mean(q, state) * state["kept"]
+    def mean_weights(self) -> Tensor:
+        return super().mean_weights() * self._kept()
+
+    def kl_terms(self, state: State) -> Tensor:
+        return torch.where(self._kept(), super().kl_terms(state), 0)
+
+    def _kept(self) -> Tensor:
+        return cast(Tensor, self.family_state.kept)

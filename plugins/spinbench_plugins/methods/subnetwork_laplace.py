@@ -135,6 +135,8 @@ class _Loader:
 
 
 class _Means(nn.Module):
+    """A regression network without its noise sd."""
+
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network

@@ -1,25 +1,16 @@
 """What the methods that fit a `BayesianNetwork` share."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Literal, cast
+from typing import Any, Literal, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
-from spinbench import (
-    BayesianNetwork,
-    FitSettings,
-    FitSetup,
-    InputError,
-    Posterior,
-    Prior,
-    State,
-    Trainer,
-    Weights,
-    bayesianize,
-)
+from spinbench import BayesianNetwork, FitSettings, FitSetup, InputError, Prior, Trainer
 
-_RANDOM_START_STD = 0.1
+FamilyT = TypeVar("FamilyT", bound=BayesianNetwork)
+
+RANDOM_START_STD = 0.1
 _REPORTED_KL_REPEATS = 10
 
 
@@ -29,13 +20,19 @@ class Variational:
     def needs(self, settings: FitSettings) -> Collection[str]:
         return ("dense",) if settings.start == "dense" else ()
 
+    def check_setup(self, setup: FitSetup) -> None:
+        if setup.settings.layers and setup.settings.freeze and setup.settings.start == "random":
+            raise InputError('fit.freeze would keep untrained layers. Set fit.start = "dense".')
+        if setup.settings.kl != "sum" and not untrained(setup).prior_traits().has_kl_per_weight:
+            raise InputError('a joint density has no KL for each tensor. Set fit.kl = "sum".')
+
     def fit(self, module: nn.Module, setup: FitSetup, trainer: Trainer) -> None:
         bnn, settings = cast(BayesianNetwork, module), setup.settings
         divisor = trainer.observations if settings.kl == "sum" else settings.batch_size
         trainer.train(
             bnn,
             penalty=lambda: bnn.kl(settings.kl) * (settings.kl_weight / divisor),
-            scales=[bnn.rho, *bnn.prior_state.parameters()],
+            scales=bnn.scale_parameters(),
         )
 
     def draws(self, module: nn.Module, count: int) -> Iterator[Callable[[Tensor], Tensor]]:
@@ -48,67 +45,61 @@ class Variational:
         return {"kl": sum(values) / _REPORTED_KL_REPEATS}
 
 
-class Adapted(Prior):
-    """Hands everything on to `inner`. A method overrides what its posterior does differently."""
-
-    inner: Prior
-
-    def setup(self, weights: Weights) -> State:
-        return self.inner.setup(weights)
-
-    def kl(self, q: Posterior, state: State) -> Tensor:
-        return self.inner.kl(q, state)
-
-    def sample(self, q: Posterior, state: State) -> Tensor:
-        return self.inner.sample(q, state)
-
-    def posterior_mean(self, q: Posterior, state: State) -> Tensor:
-        return self.inner.posterior_mean(q, state)
-
-    def start(self, state: State) -> tuple[Tensor, Tensor] | None:
-        return self.inner.start(state)
-
-
 def start_posterior(
-    setup: FitSetup,
-    adapted: type[Adapted] | None = None,
-    network_type: type[BayesianNetwork] = BayesianNetwork,
-    trained: Literal["dense", "pruned"] = "dense",
-) -> BayesianNetwork:
+    setup: FitSetup, family: type[FamilyT], trained: Literal["dense", "pruned"] = "dense"
+) -> FamilyT:
     """A posterior at the start that `[fit]` asks for: random, or the `trained` network."""
-    own, settings = cast(Prior, setup.prior), setup.settings
-    prior = adapted(inner=own) if adapted else own
-    start = setup.network("fresh" if settings.start == "random" else trained)
-    reference = setup.network(own.needs) if own.needs else None
-    bnn = network_type(start, prior, init_std=settings.init_std, reference=reference)
-    if settings.start == "random" and prior.start(bnn.prior_state.state_dict()) is None:
+    prior, settings = cast(Prior, setup.prior), setup.settings
+    bnn = family(
+        setup.network("fresh" if settings.start == "random" else trained),
+        prior,
+        init_std=settings.init_std,
+        reference=setup.network(prior.needs) if prior.needs else None,
+        layers=settings.layers,
+        freeze=settings.freeze,
+    )
+    if settings.start == "random" and prior.start(bnn.state()) is None:
         with torch.no_grad():
-            bnn.mean.normal_(0.0, _RANDOM_START_STD)
-            bnn.rho.add_(torch.randn_like(bnn.rho), alpha=_RANDOM_START_STD)
+            bnn.mean.copy_(RANDOM_START_STD * noise_from_cpu(bnn.mean))
+            bnn.rho.add_(noise_from_cpu(bnn.rho), alpha=RANDOM_START_STD)
     return bnn
 
 
-def require_gaussian_draws(setup: FitSetup) -> None:
-    if type(cast(Prior, setup.prior)).sample is not Prior.sample:
+def noise_from_cpu(like: Tensor) -> Tensor:
+    """Standard normal numbers that are the same for every device, as a start has to be."""
+    return torch.randn(like.shape, dtype=like.dtype, device="cpu").to(like.device)
+
+
+def untrained(setup: FitSetup) -> BayesianNetwork:
+    """A mean-field network on which a method can check what it is asked to fit."""
+    return BayesianNetwork(
+        setup.network("fresh"), cast(Prior, setup.prior), layers=setup.settings.layers
+    )
+
+
+def require_gaussian_draws(bnn: BayesianNetwork) -> None:
+    if bnn.prior_traits().draws_its_own_way:
         raise InputError(
             "this prior draws its weights in a way of its own, and the method needs Gaussian "
             "draws. Choose another prior, or plain mean-field."
         )
 
 
-def require_density(setup: FitSetup) -> None:
-    prior = cast(Prior, setup.prior)
-    if type(prior).log_prob is Prior.log_prob or type(prior).sample is not Prior.sample:
+def require_at_most(most: int, bnn: BayesianNetwork, reason: str) -> None:
+    if len(bnn.mean) > most:
         raise InputError(
-            "the method needs a log density over the weights alone, and this prior has none. "
-            "Choose another prior, or mean-field."
+            f"the network has {len(bnn.mean):,} weights, and {reason}. Choose a smaller model, "
+            f"name fewer in fit.layers, or raise the method's max_weights from {most}."
         )
 
 
-def require_at_most(most: int, setup: FitSetup, reason: str) -> None:
-    count = len(bayesianize(setup.network("fresh")).mean)
-    if count > most:
-        raise InputError(
-            f"the network has {count:,} weights, and {reason}. Choose a smaller model, or raise "
-            f"the method's max_weights from {most}."
-        )
+def accept_first_release_state(bnn: BayesianNetwork) -> None:
+    """The first release stored a family's tensors among the prior's."""
+    register: Callable[..., object] = bnn.register_load_state_dict_pre_hook
+    register(_move_to_family_state)
+
+
+def _move_to_family_state(bnn: BayesianNetwork, stored: Any, prefix: str, *_: Any) -> None:
+    for name in bnn.family_state.state_dict():
+        if name not in bnn.state() and f"{prefix}prior_state.{name}" in stored:
+            stored[f"{prefix}family_state.{name}"] = stored.pop(f"{prefix}prior_state.{name}")

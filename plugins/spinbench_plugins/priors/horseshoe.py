@@ -1,92 +1,107 @@
 import math
-from functools import partial
+from collections.abc import Mapping
+from typing import Self
 
 import torch
-from pydantic import PositiveFloat
+from pydantic import PositiveFloat, model_validator
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from spinbench import Posterior, Prior, State, Weights, with_slopes
+from spinbench import Posterior, Prior, State, Weights
+from spinbench_plugins.priors import scales
 
 _INITIAL_LOG_SPREAD = math.log(0.1)
-_CONSTANT = math.log(math.pi / 2) - 0.5 * math.log(2 * math.pi * math.e)
 
 
 class Horseshoe(Prior):
     """N(0, τ²λ²), with a half-Cauchy λ per weight and a half-Cauchy τ per tensor.
 
-    The posteriors of λ and τ are log-normal: log λ ~ N(center, spread²). The expectation of
+    The hyperparameters `local_center` and `global_center` are log λ and log τ.
+
+    Its `kl` gives each a Gaussian posterior, N(center, spread²). The expectation of
     log N(w; 0, τ²λ²) then has a closed form, since E[λ⁻²] = exp(2 spread² - 2 center). Only the
     half-Cauchy cross-entropies are sampled.
     """
 
     version = "1"
+    kl_covers_hyperprior = True
 
     local_scale: PositiveFloat = 1.0
-    global_scale: PositiveFloat = 1.0
+    global_scale: scales.Scale = 1.0
+    gain: scales.Gain = 1.0
+
+    @model_validator(mode="after")
+    def _gain_has_a_use(self) -> Self:
+        scales.check_gain(self.global_scale, self.gain, "global_scale")
+        return self
 
     def setup(self, weights: Weights) -> State:
-        state = {}
-        for name, count, scale in (
-            ("local", len(weights.values), self.local_scale),
-            ("global", len(weights.shapes), self.global_scale),
-        ):
-            ones = weights.values.new_ones(count)
-            state[f"{name}_center"] = nn.Parameter(ones * math.log(scale))
-            state[f"{name}_log_spread"] = nn.Parameter(ones * _INITIAL_LOG_SPREAD)
-        tensor_sizes = weights.values.new_tensor([shape.numel() for shape in weights.shapes])
-        return {**state, "tensor_sizes": tensor_sizes}
+        like, by_tensor = (
+            weights.values,
+            scales.scale_by_tensor(weights, self.global_scale, self.gain),
+        )
+        centers = {
+            "local": torch.full_like(like, math.log(self.local_scale)),
+            "global": like.new_tensor([math.log(scale) for scale in by_tensor]),
+        }
+        state: dict[str, Tensor] = {}
+        for name, center in centers.items():
+            state[f"{name}_center"] = nn.Parameter(center)
+            state[f"{name}_log_spread"] = nn.Parameter(torch.full_like(center, _INITIAL_LOG_SPREAD))
+        state["tensor_sizes"] = like.new_tensor([shape.numel() for shape in weights.shapes])
+        if self.global_scale == "fan-in":
+            state["global_log_scale"] = centers["global"]
+        return state
+
+    def log_prob(self, w: Tensor, state: State) -> Tensor:
+        return scales.normal_log_prob(w, 0.0, self.weight_scales(state))
+
+    def log_hyperprior(self, state: State) -> Mapping[str, Tensor]:
+        local = state["local_center"] - math.log(self.local_scale)
+        shared = state["global_center"] - self._global_log_scale(state)
+        return {
+            "local_center": scales.log_half_cauchy_log_prob(local),
+            "global_center": scales.log_half_cauchy_log_prob(shared),
+        }
+
+    def weight_scales(self, state: State) -> Tensor:
+        return (state["local_center"] + _by_weight(state["global_center"], state)).exp()
 
     def kl(self, q: Posterior, state: State) -> Tensor:
-        center, log_spread = state["global_center"], state["global_log_spread"]
-        own = _scale_kl(center, log_spread, q.noise(len(center)), self.global_scale)
-        noise = q.noise(len(q.mean))
-        local = with_slopes(
-            partial(_weight_kl, noise, self.local_scale),
-            partial(_weight_kl_and_slopes, noise, self.local_scale),
-            q.mean,
-            q.std,
-            state["local_center"],
-            state["local_log_spread"],
-            q.spread(_log_precision(center, log_spread)),
+        local, shared = state["local_center"], state["global_center"]
+        local_spread, shared_spread = state["local_log_spread"], state["global_log_spread"]
+        of_shared = _scale_kl(q, shared - self._global_log_scale(state), shared_spread)
+        of_local = _scale_kl(q, local - math.log(self.local_scale), local_spread)
+        log_precision = _log_precision(local, local_spread) + q.spread(
+            _log_precision(shared, shared_spread)
         )
-        return local + q.spread(center + own / state["tensor_sizes"])
+        quadratic = 0.5 * (q.mean.square() + q.std.square()) * log_precision.exp()
+        per_weight = quadratic + local - q.std.log() - 0.5 + of_local
+        return per_weight + q.spread(shared + of_shared / state["tensor_sizes"])
+
+    def draw_weights(self, like: Tensor, state: State) -> Tensor:
+        shared = scales.draw_half_cauchy(state["global_center"]).log()
+        shared = _by_weight(shared + self._global_log_scale(state), state).exp()
+        return shared * self.local_scale * scales.draw_half_cauchy(like) * torch.randn_like(like)
+
+    def _global_log_scale(self, state: State) -> Tensor | float:
+        if self.global_scale == "fan-in":
+            return state["global_log_scale"]
+        return math.log(self.global_scale)
 
 
-def _scale_kl(center: Tensor, log_spread: Tensor, noise: Tensor, scale: float) -> Tensor:
-    """KL(q(λ) || half-Cauchy), or that of τ, from one draw."""
-    # The log of a standard half-Cauchy variable has the density 1 / (π cosh u).
-    u = center - math.log(scale) + log_spread.exp() * noise
-    return torch.logaddexp(u, -u) - log_spread + _CONSTANT
+def _by_weight(per_tensor: Tensor, state: State) -> Tensor:
+    count = len(state["local_center"])
+    tensors = torch.repeat_interleave(state["tensor_sizes"].long(), output_size=count)
+    return per_tensor.index_select(0, tensors)
+
+
+def _scale_kl(q: Posterior, center: Tensor, log_spread: Tensor) -> Tensor:
+    """KL(N(center, spread²) || the log of a standard half-Cauchy), from one draw."""
+    entropy = log_spread + 0.5 * math.log(2 * math.pi * math.e)
+    drawn = center + log_spread.exp() * q.noise(len(center))
+    return -entropy - scales.log_half_cauchy_log_prob(drawn)
 
 
 def _log_precision(center: Tensor, log_spread: Tensor) -> Tensor:
     """log E[λ⁻²]."""
     return 2 * ((2 * log_spread).exp() - center)
-
-
-def _weight_kl(noise: Tensor, scale: float, *inputs: Tensor) -> Tensor:
-    """A weight's terms and those of its λ."""
-    mean, std, center, log_spread, global_log_precision = inputs
-    precision = (_log_precision(center, log_spread) + global_log_precision).exp()
-    quadratic = 0.5 * (mean.square() + std.square()) * precision
-    return quadratic + center - std.log() - 0.5 + _scale_kl(center, log_spread, noise, scale)
-
-
-def _weight_kl_and_slopes(
-    noise: Tensor, scale: float, *inputs: Tensor
-) -> tuple[Tensor, list[Tensor]]:
-    mean, std, center, log_spread, global_log_precision = inputs
-    spread = log_spread.exp()
-    by_std = torch.addcmul(global_log_precision, spread, spread, value=2)
-    by_mean = by_std.sub_(center, alpha=2).exp_() * mean
-    quadratic = (by_mean * mean).addcmul_(by_std.mul_(std), std).mul_(0.5)
-    by_std.addcdiv_(std.new_ones(()), std, value=-1)
-
-    twice_u = torch.addcmul(center, spread, noise).sub_(math.log(scale)).mul_(2)
-    value = F.softplus(twice_u).sub_(twice_u, alpha=0.5).add_(quadratic).add_(center)
-    value.sub_((std * spread).log_()).add_(_CONSTANT - 0.5)
-    tanh = twice_u.sigmoid_().mul_(2).sub_(1)
-    by_log_spread = (tanh * noise).addcmul_(spread, quadratic, value=4).mul_(spread).sub_(1)
-    by_center = tanh.add_(1).sub_(quadratic, alpha=2)
-    return value, [by_mean, by_std, by_center, by_log_spread, quadratic]

@@ -1,8 +1,9 @@
+import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
 from spinbench import Posterior, Prior, State, Weights
-from spinbench_plugins.priors.gaussian import normal_log_prob
+from spinbench_plugins.priors.scales import normal_log_prob
 
 _SMALLEST_START_STD = 1e-6
 
@@ -28,6 +29,9 @@ class Moped(Prior):
 
     def kl(self, q: Posterior, state: State) -> Tensor:
         return q.kl_to_normal(state["mean"], self.std)
+
+    def draw_weights(self, like: Tensor, state: State) -> Tensor:
+        return state["mean"] + self.std * torch.randn_like(like)
 
     def start(self, state: State) -> tuple[Tensor, Tensor] | None:
         if self.delta is None:

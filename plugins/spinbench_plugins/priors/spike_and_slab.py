@@ -6,7 +6,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from spinbench import Posterior, Prior, State, Weights, with_slopes
+from spinbench import Posterior, Prior, State, Weights
 
 Probability = Annotated[float, Field(gt=0, lt=1)]
 
@@ -32,21 +32,14 @@ class SpikeAndSlab(Prior):
         return {"logit": nn.Parameter(torch.full_like(weights.values, logit))}
 
     def kl(self, q: Posterior, state: State) -> Tensor:
-        slab = q.kl_to_normal(0.0, self.slab_std)
-        return with_slopes(self._kl, self._kl_and_slopes, state["logit"], slab)
-
-    def _kl(self, logit: Tensor, slab: Tensor) -> Tensor:
+        logit, slab = state["logit"], q.kl_to_normal(0.0, self.slab_std)
         included = logit.sigmoid()
         if_included = F.logsigmoid(logit) - math.log(self.inclusion) + slab
         if_not = F.logsigmoid(-logit) - math.log1p(-self.inclusion)
         return included * if_included + (1 - included) * if_not
 
-    def _kl_and_slopes(self, logit: Tensor, slab: Tensor) -> tuple[Tensor, list[Tensor]]:
-        included = logit.sigmoid()
-        excess = (logit + slab).sub_(math.log(self.inclusion / (1 - self.inclusion)))
-        excess.mul_(included)
-        value = F.softplus(logit).neg_().add_(excess).sub_(math.log1p(-self.inclusion))
-        return value, [excess.addcmul_(excess, included, value=-1), included]
+    def draw_weights(self, like: Tensor, state: State) -> Tensor:
+        return (torch.rand_like(like) < self.inclusion) * self.slab_std * torch.randn_like(like)
 
     def sample(self, q: Posterior, state: State) -> Tensor:
         noisy = torch.rand_like(q.mean).logit_(eps=1e-7) + state["logit"]

@@ -1,11 +1,9 @@
-from typing import Literal
-
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
 from spinbench import Posterior, Prior, State, Weights
-from spinbench_plugins.priors.gaussian import normal_log_prob
+from spinbench_plugins.priors.scales import Scale, normal_log_prob, scale_by_weight
 
 
 class Spin(Prior):
@@ -20,16 +18,11 @@ class Spin(Prior):
     needs = "pruned"
 
     sigma: PositiveFloat = 0.001
-    pruned_std: PositiveFloat | Literal["fan-in"] = 1.0
+    pruned_std: Scale = 1.0
 
     def setup(self, weights: Weights) -> State:
-        std = torch.full_like(weights.values, self.sigma)
-        sizes = [shape.numel() for shape in weights.shapes]
-        for part, values, shape in zip(
-            std.split(sizes), weights.values.split(sizes), weights.shapes, strict=True
-        ):
-            wide = shape[1:].numel() ** -0.5 if self.pruned_std == "fan-in" else self.pruned_std
-            part.masked_fill_(values == 0, wide)
+        pruned_std = scale_by_weight(weights, self.pruned_std, gain=1.0)
+        std = torch.where(weights.values == 0, pruned_std, self.sigma)
         return {
             "mean": weights.values.masked_fill(weights.is_bias, 0.0),
             "std": std.masked_fill(weights.is_bias, 1.0),
@@ -40,3 +33,6 @@ class Spin(Prior):
 
     def kl(self, q: Posterior, state: State) -> Tensor:
         return q.kl_to_normal(state["mean"], state["std"])
+
+    def draw_weights(self, like: Tensor, state: State) -> Tensor:
+        return state["mean"] + state["std"] * torch.randn_like(like)

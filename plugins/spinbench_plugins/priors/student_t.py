@@ -1,31 +1,54 @@
 import math
 from functools import partial
+from typing import Self
 
 import torch
-from pydantic import PositiveFloat
+from pydantic import PositiveFloat, model_validator
 from torch import Tensor
 
-from spinbench import Posterior, Prior, State, with_slopes
+from spinbench import Posterior, Prior, State, Weights, with_slopes
+from spinbench_plugins.priors.scales import Gain, Scale, check_gain, divided, scale_by_weight
 
 _DRAWS = 10
 
 
 class StudentT(Prior):
-    """Student's t on every weight; with the default of one degree of freedom, a Cauchy."""
+    """Student's t on every weight; with the default of one degree of freedom, a Cauchy.
+
+    A `scale` of "fan-in" is gain / √(a unit's inputs).
+    """
 
     version = "1"
 
     df: PositiveFloat = 1.0
-    scale: PositiveFloat = 1.0
+    scale: Scale = 1.0
+    gain: Gain = 1.0
+
+    @model_validator(mode="after")
+    def _gain_has_a_use(self) -> Self:
+        check_gain(self.scale, self.gain, "scale")
+        return self
+
+    def setup(self, weights: Weights) -> State:
+        if self.scale != "fan-in":
+            return {}
+        return {"scale": scale_by_weight(weights, self.scale, self.gain)}
 
     def log_prob(self, w: Tensor, state: State) -> Tensor:
-        peak, power, width = self._shape()
-        return peak - power * (w.square() / width).log1p()
+        if self.scale == "fan-in":
+            return self._common_log_prob(w / state["scale"]) - state["scale"].log()
+        return self._common_log_prob(w)
+
+    def draw_weights(self, like: Tensor, state: State) -> Tensor:
+        standard = torch.distributions.StudentT(torch.full_like(like, self.df)).sample()
+        return standard * (state["scale"] if self.scale == "fan-in" else self.scale)
 
     def kl(self, q: Posterior, state: State) -> Tensor:
         inherited = type(self).log_prob is StudentT.log_prob
         if not (inherited and q.training and torch.is_grad_enabled()):
             return super().kl(q, state)
+        if self.scale == "fan-in":
+            q = divided(q, state["scale"])
         # Ten windows on one vector of noise. Each weight still gets ten independent draws, so its
         # gradient has the distribution that it would have with ten vectors.
         noise = q.noise(len(q.mean) + _DRAWS - 1).unfold(0, len(q.mean), 1)
@@ -33,13 +56,19 @@ class StudentT(Prior):
             partial(self._kl, noise), partial(self._kl_and_slopes, noise), q.mean, q.std
         )
 
+    def _common_log_prob(self, w: Tensor) -> Tensor:
+        """The density once any fan-in scale has been divided out."""
+        peak, power, width = self._shape()
+        return peak - power * (w.square() / width).log1p()
+
     def _kl(self, noise: Tensor, mean: Tensor, std: Tensor) -> Tensor:
         entropy = std.log() + 0.5 * math.log(2 * math.pi * math.e)
-        return -entropy - self.log_prob(mean + std * noise, {}).mean(0)
+        return -entropy - self._common_log_prob(mean + std * noise).mean(0)
 
     def _kl_and_slopes(
         self, noise: Tensor, mean: Tensor, std: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
+        """`_kl` and its derivatives, a draw at a time so that everything stays in the cache."""
         peak, power, width = self._shape()
         one = mean.new_ones(())
         w, even, odd = (torch.empty_like(mean) for _ in range(3))
@@ -58,6 +87,7 @@ class StudentT(Prior):
 
     def _shape(self) -> tuple[float, float, float]:
         """The log density is peak - power log(1 + w² / width)."""
-        power, width = (self.df + 1) / 2, self.df * self.scale**2
+        scale = 1.0 if self.scale == "fan-in" else self.scale
+        power, width = (self.df + 1) / 2, self.df * scale**2
         peak = math.lgamma(power) - math.lgamma(self.df / 2) - math.log(math.pi * width) / 2
         return peak, power, width

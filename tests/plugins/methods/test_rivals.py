@@ -19,7 +19,7 @@ def test_a_pruned_bnn_draws_only_the_weights_that_were_kept(cli):
     bnn = spinbench.load("out", method="pruned-bnn")
     kept = spinbench.bayesianize(spinbench.load("out", method="sparse")).mean != 0
     q = bnn.posterior()
-    assert torch.equal(bnn.prior.sample(q, bnn.prior_state.state_dict()) != 0, kept)
+    assert torch.equal(bnn.sample_weights() != 0, kept)
     normal = torch.distributions.Normal
     kl = torch.distributions.kl_divergence(normal(q.mean, q.std), normal(0, 1))
     assert bnn_row["kl"] == pytest.approx(kl[kept].sum().item(), rel=1e-5)
@@ -103,7 +103,8 @@ def test_laplace_chooses_a_subnetwork_and_leaves_the_dense_one_as_it_was(cli):
     [
         ({"methods": '["full-covariance"]', "model": '"mlp"'}, "33,908 weights"),
         ({"methods": '["hmc"]', "model": '"mlp"'}, "max_weights"),
-        ({"methods": '["hmc"]', "priors": '["horseshoe"]'}, "log density"),
+        ({"methods": '["map"]', "priors": '["horseshoe"]'}, "log density"),
+        ({"methods": '["hmc"]', "priors": '["spike-and-slab"]'}, "log density"),
         ({"methods": '["hmc"]', "fit": '{ kl = "tensor-mean" }'}, "fit.kl"),
         ({"methods": '["map"]', "priors": '["spike-and-slab"]'}, "log density"),
         ({"methods": '["full-covariance"]', "priors": '["spike-and-slab"]'}, "Gaussian draws"),

@@ -1,0 +1,113 @@
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Annotated, Any, cast
+
+from pydantic import Field, PositiveFloat
+from torch import Tensor, nn
+
+from spinbench import (
+    BayesianNetwork,
+    FitSettings,
+    FitSetup,
+    InputError,
+    LogPosterior,
+    Method,
+    Trainer,
+)
+from spinbench_plugins.methods.langevin import Chains, Dynamics, Langevin
+from spinbench_plugins.methods.samples import ROWS_WATCHED, check_sampling
+from spinbench_plugins.methods.variational import RANDOM_START_STD, noise_from_cpu
+
+_USUAL_DRAWS, _FEWEST_DRAWS, _USUAL_NUMBERS_KEPT = 100, 8, 2**24
+_BYTES = 4
+# Position, velocity, mean squared gradient and gradient.
+_WORKING_VECTORS = 4
+
+
+class Sghmc(Method):
+    """Stochastic-gradient Hamiltonian Monte Carlo: Langevin dynamics with momentum.
+
+    It needs nothing of a prior but its log density. Chen, Fox and Guestrin, 2014; with the cycles
+    of Zhang et al., 2020. `langevin.py` has the equations.
+    """
+
+    version = "1"
+    reads = (
+        *("epochs", "passes", "batch_size", "start", "init_std", "kl", "kl_weight", "batch_norm"),
+        *("label_smoothing", "mixup", "cutmix", "mix_probability", "erase", "layers", "freeze"),
+    )
+
+    chains: Annotated[int, Field(gt=0, le=1000)] = 4
+    temperature: PositiveFloat = 1.0
+    step_size: Annotated[float, Field(gt=0, lt=2)] = 0.1
+    momentum: Annotated[float, Field(ge=0, lt=1)] | None = None
+    warmup_share: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    cycles: Annotated[int, Field(ge=0, le=10_000)] = 0
+    full_batch_steps: Annotated[int, Field(gt=0, le=10_000)] = 4
+    kept: Annotated[int, Field(gt=0, le=1_000_000)] | None = None
+    memory_gb: PositiveFloat = 2.0
+
+    def recipe(self, protocol: str) -> Mapping[str, Any]:
+        # Running statistics would be a blend of all the chains.
+        return {"fit": {"kl": "sum", "batch_norm": "per-draw"}}
+
+    def needs(self, settings: FitSettings) -> Collection[str]:
+        return ("dense",) if settings.start == "dense" else ()
+
+    def check_setup(self, setup: FitSetup) -> None:
+        numbers = LogPosterior(check_sampling(setup)).noise_index + 1
+        kept = self._draws_to_keep(numbers)
+        gigabytes = self.chains * (kept + _WORKING_VECTORS) * numbers * _BYTES / 1e9
+        if gigabytes > self.memory_gb:
+            raise InputError(
+                f"{self.chains} chains that each keep {kept:,} draws of {numbers:,} numbers need "
+                f"{gigabytes:.2g} GB. Lower the method's chains or kept, name fewer in fit.layers, "
+                f"or raise its memory_gb from {self.memory_gb:g}."
+            )
+
+    def build(self, setup: FitSetup) -> nn.Module:
+        prior, settings = setup.prior, setup.settings
+        assert prior is not None
+        # From anywhere else, a chain would spend its warm-up on reaching so narrow a prior.
+        start = prior.needs or ("fresh" if settings.start == "random" else "dense")
+        bnn = BayesianNetwork(
+            setup.network(start), prior, layers=settings.layers, freeze=settings.freeze
+        )
+        chains = Chains(bnn, self.chains, self._draws_to_keep(LogPosterior(bnn).noise_index + 1))
+        for position in chains.position:
+            noise = noise_from_cpu(bnn.mean)
+            weights = bnn.mean + settings.init_std * noise
+            point = chains.posterior.point_at(
+                RANDOM_START_STD * noise if start == "fresh" else weights
+            )
+            position[: len(point)] = point
+        return chains
+
+    def fit(self, module: nn.Module, setup: FitSetup, trainer: Trainer) -> None:
+        chains = cast(Chains, module)
+        full_batch = setup.settings.batch_size >= trainer.observations
+        usual_momentum = 0.99 if full_batch else 0.95
+        dynamics = Dynamics(
+            step_size=self.step_size,
+            momentum=usual_momentum if self.momentum is None else self.momentum,
+            temperature=self.temperature,
+            warmup_share=self.warmup_share,
+            cycles=self.cycles,
+            steps_per_batch=self.full_batch_steps if full_batch else 1,
+            observations=trainer.observations / setup.settings.kl_weight,
+        )
+        trainer.train(chains, update=Langevin(chains, dynamics))
+        chains.diagnostics = {
+            **chains.eval().mixing(trainer.validation_inputs(ROWS_WATCHED), setup.data),
+            "kinetic_temperature": chains.kinetic_temperature(),
+        }
+
+    def draws(self, module: nn.Module, count: int) -> Iterator[Callable[[Tensor], Tensor]]:
+        return cast(Chains, module).draws(count)
+
+    def report(self, module: nn.Module) -> Mapping[str, float | None]:
+        return cast(Chains, module).diagnostics
+
+    def _draws_to_keep(self, numbers: int) -> int:
+        """For each chain. Unless `kept` says, fewer for a larger network."""
+        affordable = _USUAL_NUMBERS_KEPT // (self.chains * numbers)
+        return self.kept or min(_USUAL_DRAWS, max(_FEWEST_DRAWS, affordable))

@@ -1,0 +1,26 @@
+from torch import nn
+
+from spinbench import DataInfo, Model
+from spinbench_plugins.models.requirements import image_shape
+
+
+class Lenet(Model):
+    """LeNet-5 (LeCun et al., 1998) with ReLU and max pooling, and no normalisation layers.
+
+    Both convolutions pad images of under 12 pixels, which would otherwise shrink to nothing.
+    """
+
+    version = "1"
+
+    def build(self, data: DataInfo) -> nn.Module:
+        channels, height, width = image_shape(data, "lenet", smallest=4)
+        padding = 2 if min(height, width) < 12 else 0
+        rows, columns = ((side // 2 + 2 * padding - 4) // 2 for side in (height, width))
+        return nn.Sequential(
+            *(nn.Conv2d(channels, 6, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
+            *(nn.Conv2d(6, 16, 5, padding=padding), nn.ReLU(), nn.MaxPool2d(2)),
+            nn.Flatten(),
+            *(nn.Linear(16 * rows * columns, 120), nn.ReLU()),
+            *(nn.Linear(120, 84), nn.ReLU()),
+            nn.Linear(84, data.outputs),
+        )

@@ -1,0 +1,79 @@
+import math
+from typing import Annotated, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+
+from spinbench import Posterior, Prior, State, Weights
+from spinbench_plugins.priors.scales import Gain, Scale, check_gain, divided, scale_by_weight
+
+
+class Correlated(Prior):
+    """N(0, std²), with a correlation of exp(-distance / length) within each convolution filter.
+
+    A filter is the kernel from one input channel to one output channel, and distances are in
+    pixels. All other weights are independent. Fortuin et al., 2022.
+    """
+
+    version = "1"
+    factorizes = False
+
+    std: Scale = 1.0
+    gain: Gain = 1.0
+    length: Annotated[float, Field(gt=0, le=100)] = 1.0
+
+    @model_validator(mode="after")
+    def _gain_has_a_use(self) -> Self:
+        check_gain(self.std, self.gain, "std")
+        return self
+
+    def setup(self, weights: Weights) -> State:
+        filters: dict[torch.Size, list[Tensor]] = {}
+        for tensor in weights:
+            if (kernel := tensor.shape[2:]).numel() > 1:
+                places = torch.arange(tensor.slice.start, tensor.slice.stop)
+                filters.setdefault(kernel, []).append(places.view(-1, kernel.numel()))
+
+        like = weights.values
+        state = {"std": scale_by_weight(weights, self.std, self.gain)}
+        # Per weight: its element of the precision's diagonal, and its share of log det / 2.
+        diagonal, log_root = torch.ones_like(like), torch.zeros_like(like)
+        for number, (kernel, parts) in enumerate(filters.items()):
+            pixels = torch.ones(kernel).nonzero().double()
+            root = torch.linalg.cholesky(torch.exp(-torch.cdist(pixels, pixels) / self.length))
+            places, precision = torch.cat(parts), torch.cholesky_inverse(root).to(like)
+            diagonal[places], log_root[places] = (
+                precision.diagonal(),
+                root.diagonal().log().to(like),
+            )
+            state |= {
+                f"places_{number}": places,
+                f"precision_{number}": precision,
+                f"root_{number}": root.to(like),
+            }
+        return {**state, "diagonal": diagonal, "log_root": log_root}
+
+    def joint_log_prob(self, w: Tensor, state: State) -> Tensor:
+        z = w / state["std"]
+        normalizer = state["std"].log() + state["log_root"] + math.log(math.tau) / 2
+        return -(0.5 * z * _within_filters(z, "precision", state) + normalizer).sum(-1)
+
+    def kl(self, q: Posterior, state: State) -> Tensor:
+        q = divided(q, state["std"])
+        quadratic = q.mean * _within_filters(q.mean, "precision", state)
+        trace = q.std.square() * state["diagonal"]
+        return 0.5 * (quadratic + trace - 1) - q.std.log() + state["log_root"]
+
+    def draw_weights(self, like: Tensor, state: State) -> Tensor:
+        return state["std"] * _within_filters(torch.randn_like(like), "root", state)
+
+
+def _within_filters(flat: Tensor, matrix: str, state: State) -> Tensor:
+    """Each filter multiplied by the named matrix of its kernel's shape."""
+    for number in range(sum(name.startswith("places_") for name in state)):
+        places = state[f"places_{number}"]
+        filters = flat.index_select(-1, places.flatten()).unflatten(-1, places.shape)
+        product = (filters @ state[f"{matrix}_{number}"].T).flatten(-2)
+        flat = flat.scatter(-1, places.flatten().expand_as(product), product)
+    return flat
