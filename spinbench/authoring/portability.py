@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from spinbench.authoring.findings import NotApplicableError, WrongError, require
 from spinbench.errors import summarize
+from spinbench.execution.device import choose_device
 from spinbench.torch_private import unvalidated_distributions
 
 Computation = Callable[[nn.Module, Tensor], Sequence[Tensor]]
@@ -24,7 +25,7 @@ def keeps_dtype(module: nn.Module, inputs: Tensor, compute: Computation) -> None
 
 def keeps_device(module: nn.Module, inputs: Tensor, compute: Computation) -> None:
     """Without a GPU, the meta device stands in. It has no values, so some code cannot run there."""
-    device = "cuda" if torch.cuda.is_available() else "meta"
+    device = "cuda" if choose_device("auto").type == "cuda" else "meta"
     try:
         with unvalidated_distributions():
             results = compute(module.to(device), inputs.to(device))
