@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import pluggy
 
@@ -16,12 +16,23 @@ from spinbench.contracts.prior import Prior
 from spinbench.errors import InputError, suggest, summarize
 from spinbench.options import Place, parse_options, show
 from spinbench.registry.identity import module_version, plugin_version
-from spinbench.registry.sources import KINDS, EntryPoints, LocalFile, Offer, offer_class
+from spinbench.registry.newer_names import NEWER_BUILT_INS
+from spinbench.registry.sources import (
+    KINDS,
+    EntryPoints,
+    GivenClasses,
+    LocalFile,
+    Offer,
+    offer_class,
+)
 
+PluginSource: TypeAlias = str | Path | type[Plugin]
+"""A Python file of plugins, or one plugin's class."""
 PluginT = TypeVar("PluginT", bound=Plugin, covariant=True)
 _log = logging.getLogger("spinbench")
 
 ENTRY_KEYS = ("label", "pruner", "sparsity", "method", "fit", "grid", "tune")
+"""What a suite's entry may hold beside the name and the options of its plugin."""
 _RESERVED_OPTIONS = {"name", "version", *ENTRY_KEYS}
 
 
@@ -33,6 +44,7 @@ class Choice(Generic[PluginT]):
     plugin: PluginT
 
     def describe(self) -> dict[str, Any]:
+        """What stands for this choice in stage keys and in stored rows."""
         options = self.plugin.model_dump(mode="json")
         return {"name": self.name, "options": options, "version": plugin_version(type(self.plugin))}
 
@@ -41,10 +53,12 @@ class Choice(Generic[PluginT]):
 
     @property
     def title(self) -> str:
+        """The name and the changed options, such as `laplace scale=0.5`."""
         return " ".join([self.name, *spell_options(self.changed_options())])
 
 
 def spell_options(options: Mapping[str, Any]) -> list[str]:
+    """Each as `key=value`, for labels and titles."""
     return [
         f"{key}={value if isinstance(value, str) else show(value).replace(', ', ',')}"
         for key, value in options.items()
@@ -52,21 +66,25 @@ def spell_options(options: Mapping[str, Any]) -> list[str]:
 
 
 class Registry:
-    """The installed plugins, and those in some local files."""
+    """Every plugin that a suite can name: the installed ones, and those of `plugins`."""
 
-    def __init__(self, files: Iterable[Path] = ()) -> None:
+    def __init__(self, plugins: Iterable[PluginSource] = ()) -> None:
+        files, classes = _files_and_classes(plugins)
         self.broken_hooks: dict[str, str] = {}
         self._manager = pluggy.PluginManager("spinbench")
         self._manager.add_hookspecs(hooks)
         self._manager.register(EntryPoints())
         self._register_installed_hooks()
-        for path in dict.fromkeys(file.resolve() for file in files):
+        self._imported_from: dict[str, Path] = {}
+        for path in files:
             self._register_file(path)
+        self._manager.register(GivenClasses(classes))
         self._offers: dict[tuple[str, str], list[Offer]] = {}
         for offered in self._manager.hook.spinbench_plugins():
             for item in offered:
                 offer = item if isinstance(item, Offer) else offer_class(*item)
                 self._offers.setdefault((offer.kind, offer.name), []).append(offer)
+        self._hidden_built_ins = self._hide_newer_built_ins()
 
     @property
     def hook(self) -> pluggy.HookRelay:
@@ -91,6 +109,11 @@ class Registry:
         if rivals:
             both = " and ".join(self.origins(kind, name))
             place.fail(f"the {kind} '{name}' comes from both {both}. Rename or remove one.")
+        if (kind, name) in self._hidden_built_ins:
+            self._hidden_built_ins.remove((kind, name))
+            _log.warning(
+                "Using the %s '%s' from %s, not the built-in one.", kind, name, offer.origin
+            )
         try:
             loaded: type[Plugin] = offer.load()
             _check_contract(loaded, KINDS[kind])
@@ -102,7 +125,18 @@ class Registry:
         return loaded
 
     def choose(self, kind: str, name: str, options: Mapping[str, Any], place: Place) -> Choice[Any]:
+        """A plugin with its options checked."""
         return Choice(name, parse_options(self.plugin_class(kind, name, place), options, place))
+
+    def _hide_newer_built_ins(self) -> set[tuple[str, str]]:
+        """Drop those whose name a user's plugin has, and return their kinds and names."""
+        hidden = set()
+        for key in NEWER_BUILT_INS & self._offers.keys():
+            theirs = [offer for offer in self._offers[key] if offer.origin != "spinbench"]
+            if 0 < len(theirs) < len(self._offers[key]):
+                self._offers[key] = theirs
+                hidden.add(key)
+        return hidden
 
     def _register_installed_hooks(self) -> None:
         for entry in entry_points(group="spinbench.hooks"):
@@ -116,12 +150,30 @@ class Registry:
 
     def _register_file(self, path: Path) -> None:
         file = LocalFile(path)
+        for name, module in file.imports.items():
+            if (other := self._imported_from.setdefault(name, module.path)) != module.path:
+                raise InputError(
+                    f"{path}: imports '{name}' from {module.path}, and another plugin file imports "
+                    f"it from {other}. Rename one of the two."
+                )
         self._manager.register(file)
         try:
             self._manager.register(file.module)
             self._manager.check_pending()
         except pluggy.PluginValidationError as error:
             raise InputError(f"{path}: a hook is wrong ({summarize(error)}). Fix it.") from error
+
+
+def _files_and_classes(plugins: Iterable[PluginSource]) -> tuple[list[Path], list[type[Plugin]]]:
+    files, classes = [], []
+    for source in plugins:
+        if isinstance(source, type):
+            classes.append(source)
+        elif isinstance(source, str | Path):
+            files.append(Path(source).expanduser().resolve())
+        else:
+            raise InputError(f"plugins: takes plugin classes and Python files, not {source!r}.")
+    return list(dict.fromkeys(files)), list(dict.fromkeys(classes))
 
 
 def _check_contract(loaded: object, base: type[Plugin]) -> None:
@@ -132,7 +184,8 @@ def _check_contract(loaded: object, base: type[Plugin]) -> None:
     if reserved := sorted(_RESERVED_OPTIONS & set(loaded.model_fields)):
         raise TypeError(f"'{reserved[0]}' is reserved and cannot be an option")
     if issubclass(loaded, Prior):
-        if loaded.log_prob is Prior.log_prob and loaded.kl is Prior.kl:
-            raise TypeError("it defines neither log_prob nor kl")
+        densities = ("log_prob", "joint_log_prob", "kl")
+        if all(getattr(loaded, name, None) is getattr(Prior, name, None) for name in densities):
+            raise TypeError("it defines neither log_prob nor kl, nor a joint_log_prob")
         if loaded.needs not in (None, "dense", "pruned"):
             raise TypeError("its `needs` must be None, 'dense' or 'pruned'")

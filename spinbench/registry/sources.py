@@ -1,10 +1,9 @@
-"""Where plugins come from: entry points and local files."""
+"""Where plugins come from: entry points, local files and classes."""
 
 import inspect
-import linecache
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from importlib.util import decode_source
@@ -21,6 +20,13 @@ from spinbench.contracts.pruner import Pruner
 from spinbench.contracts.task import Task
 from spinbench.errors import InputError, summarize
 from spinbench.hashing import digest
+from spinbench.registry.identity import IMPORTS_ATTRIBUTE, renew_version
+from spinbench.registry.local_modules import (
+    LocalModule,
+    find_local_modules,
+    run_source,
+    serve_local_modules,
+)
 
 KINDS: dict[str, type[Plugin]] = {
     "prior": Prior,
@@ -38,6 +44,7 @@ class Offer:
     kind: str
     name: str
     origin: str
+    """The distribution, file or module that it comes from."""
     load: Callable[[], Any]
 
 
@@ -49,7 +56,7 @@ def offer_class(name: str, plugin: type, origin: str | None = None) -> Offer:
 
 
 class EntryPoints:
-    """Offers what installed distributions declare, importing none of it."""
+    """The source of plugins that installed distributions declare. It imports none of them."""
 
     @hookimpl
     def spinbench_plugins(self) -> list[Offer]:
@@ -62,11 +69,12 @@ class EntryPoints:
 
 
 class LocalFile:
-    """Offers each public plugin class in a file, `MyPrior` under the name `my-prior`."""
+    """A file as a source of plugins: each public class in it, `MyPrior` under `my-prior`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.module = _import_file(path)
+        self.imports: dict[str, LocalModule] = vars(self.module)[IMPORTS_ATTRIBUTE]
 
     @hookimpl
     def spinbench_plugins(self) -> list[Offer]:
@@ -80,23 +88,34 @@ class LocalFile:
         ]
 
 
+class GivenClasses:
+    """Classes from the caller's program as a source of plugins, named as a file's are."""
+
+    def __init__(self, classes: Sequence[type[Plugin]]) -> None:
+        self._offers = [offer_class(_kebab_case(cls.__name__), cls) for cls in classes]
+        for cls in classes:
+            renew_version(cls)
+
+    @hookimpl
+    def spinbench_plugins(self) -> list[Offer]:
+        return self._offers
+
+
 def _kebab_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", name).lower()
 
 
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
-        raise InputError(f"{path}: no such plugin file. Paths are relative to the suite file.")
+        raise InputError(f"{path}: no such plugin file. Correct its path.")
     try:
-        # Compiled by hand: cached bytecode misses an edit made within the same second, and the
-        # text that is run has to be the text that is hashed.
         source = decode_source(path.read_bytes())
+        imports = find_local_modules(source, path.parent)
+        serve_local_modules(imports, path.parent)
         module = ModuleType(f"spinbench_local_{digest([str(path), source])[:16]}")
-        module.__file__ = str(path)
-        vars(module)["__spinbench_source__"] = source
-        linecache.checkcache(str(path))
+        vars(module)[IMPORTS_ATTRIBUTE] = imports
         sys.modules[module.__name__] = module
-        exec(compile(source, str(path), "exec"), vars(module))
+        run_source(module, source, path)
     except (Exception, SystemExit) as error:
         raise InputError(
             f"{path}: cannot be imported ({summarize(error)}). Fix it, or drop it from `plugins`."
