@@ -16,14 +16,6 @@ class BatchTooLargeError(Exception):
     """A device ran out of memory. The message names the setting to lower."""
 
 
-class StageError(Exception):
-    """A stage, or one that it needed, has no result."""
-
-    def __init__(self, status: str, log: str) -> None:
-        super().__init__(status)
-        self.status, self.log = status, log
-
-
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence offering the nearest known word, or all of them when none is near."""
     choices = sorted(known)

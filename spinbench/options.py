@@ -12,7 +12,7 @@ from spinbench.errors import InputError, suggest
 
 
 class Options(BaseModel):
-    """An immutable table that refuses unknown keys and converts no types."""
+    """The base of every table of options. It refuses unknown keys and converts no types."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -32,11 +32,13 @@ class Place:
     path: str = ""
 
     def __truediv__(self, key: str | int) -> "Place":
+        """The place of a key, or of an item of a list, within this one."""
         if isinstance(key, int):
             return Place(self.source, f"{self.path}[{key}]")
         return Place(self.source, f"{self.path}.{key}" if self.path else key)
 
     def fail(self, problem: str) -> NoReturn:
+        """Raise an InputError that reads `source: key: problem`."""
         raise InputError(": ".join(filter(None, (self.source, self.path, problem)))) from None
 
 
@@ -69,6 +71,7 @@ def _plain(value: Any) -> Any:
 
 
 def _explain(error: ValidationError, place: Place) -> NoReturn:
+    """Raise pydantic's first complaint in the words of a suite file."""
     problems = error.errors()
     first = problems[0]
     key = first["loc"][:1]

@@ -25,7 +25,7 @@ Chance = Annotated[float, Field(ge=0, le=1)]
 
 
 class TrainingSettings(Options):
-    """`[finetune]`, and what `[dense]` and `[fit]` share with it."""
+    """How a network is trained: the table `[finetune]`, and the base of `[dense]` and `[fit]`."""
 
     epochs: PositiveInt = 90
     batch_size: PositiveInt = 128
@@ -49,13 +49,13 @@ class TrainingSettings(Options):
 
 
 class DenseSettings(TrainingSettings):
-    """`[dense]`."""
+    """How the dense network is trained: the table `[dense]`."""
 
     checkpoint: str | None = None
 
 
 class FitSettings(TrainingSettings):
-    """`[fit]`."""
+    """How a method fits its posterior: the table `[fit]`."""
 
     weight_decay: NonNegativeFloat = 0.0
     scale_lr: PositiveFloat | None = None
@@ -70,7 +70,7 @@ class FitSettings(TrainingSettings):
 
 
 class PruneSettings(Options):
-    """`[prune]`."""
+    """The pruning steps, and when a step counts as recovered: the table `[prune]`."""
 
     steps: list[Annotated[float, Field(gt=0, lt=1)]] = [step / 10 for step in range(1, 10)]
     tolerance: NonNegativeFloat = 0.0
@@ -85,7 +85,7 @@ class PruneSettings(Options):
 
 
 class InputSettings(Options):
-    """`[inputs]`."""
+    """How images are resized and normalised: the table `[inputs]`."""
 
     resize: NonNegativeInt = 0
     mean: list[float] | None = None
@@ -93,7 +93,7 @@ class InputSettings(Options):
 
 
 class AugmentSettings(Options):
-    """`[augment]`."""
+    """The random changes made to training images: the table `[augment]`."""
 
     crop: NonNegativeInt = 0
     flip: bool = False
@@ -101,7 +101,7 @@ class AugmentSettings(Options):
 
 
 class EvaluateSettings(Options):
-    """`[evaluate]`."""
+    """How a fitted network is scored: the table `[evaluate]`."""
 
     samples: PositiveInt = 30
     average: Averaging = "probabilities"
@@ -110,7 +110,7 @@ class EvaluateSettings(Options):
 
 
 class Settings(Options):
-    """Every table, with nothing left open."""
+    """All the settings of an experiment, with every default filled in."""
 
     precision: Precision
     dense: DenseSettings

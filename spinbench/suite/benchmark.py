@@ -1,6 +1,6 @@
-"""Expanding one benchmark into experiments, with its layers merged in order of precedence."""
+"""Expanding one benchmark into experiments, with its levels merged in order of precedence."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -13,11 +13,13 @@ from spinbench.options import Place
 from spinbench.registry.registry import Choice, Registry, spell_options
 from spinbench.settings import TABLES, Settings
 from spinbench.suite.checkpoint import Checkpoint
-from spinbench.suite.entries import Entry, Sparsity, read_entries
+from spinbench.suite.entries import Sparsity, SuiteEntry, read_entries
 from spinbench.suite.experiment import Declared, Experiment
-from spinbench.suite.layers import (
-    Layer,
-    check_layer,
+from spinbench.suite.flags import SET_FLAG, find_file
+from spinbench.suite.labels import entry_grid_point, grid_words, row_label, series_label
+from spinbench.suite.levels import (
+    Level,
+    check_level,
     last_value,
     merged_plugin,
     merged_table,
@@ -26,62 +28,72 @@ from spinbench.suite.layers import (
 )
 from spinbench.suite.protocols import DEFAULTS, PROTOCOLS
 
-DEFAULT_LAYER = Layer(DEFAULTS, Place("the defaults"))
+DEFAULT_LEVEL = Level(DEFAULTS, Place("the defaults"))
 
 
 class Benchmark:
-    """A task and a model, under the layers that the file and the command line give them."""
+    """A task and a model, with the entries that are compared on them.
+
+    `written` are the levels of the suite file, weakest first, and `flags` those of the command
+    line. `grid_point` is the combination of the benchmark's grid that `written` already sets.
+    """
 
     def __init__(
         self,
         suite: str,
         folder: Path,
-        written: Sequence[Layer],
-        flags: Sequence[Layer],
+        written: Sequence[Level],
+        flags: Sequence[Level],
         registry: Registry,
+        grid_point: Mapping[str, Any],
     ) -> None:
         self._suite, self._written, self._flags, self._registry = suite, written, flags, registry
-        self._place = written[-1].place
+        self._grid_point = grid_point
+        # Each value of the grid is a level, after the benchmark's own.
+        self._place = written[-1 - len(grid_point)].place
         # Where the file names no task, as the blank suite does, the --set flags are the suite.
-        self._defining_flags: list[Layer] = []
-        if not any("task" in layer.values for layer in written):
-            self._defining_flags = [flag for flag in flags if flag.place.source == "--set"]
-        chosen = [DEFAULT_LAYER, *written, *flags]
+        self._defining_flags: list[Level] = []
+        if not any("task" in level.values for level in written):
+            self._defining_flags = [flag for flag in flags if flag.place == SET_FLAG]
+        chosen = [DEFAULT_LEVEL, *written, *flags]
         self._protocol: str = last_value(chosen, "protocol")[0]
         self._task: Choice[Task] = registry.choose("task", *self._plugin(chosen, "task"))
         name, options, place = self._plugin(chosen, "model")
         options = {**self._task.plugin.model_options.get(name, {}), **options}
         self._model: Choice[Model] = registry.choose("model", name, options, place)
         self._recipes = [
-            DEFAULT_LAYER,
-            Layer(PROTOCOLS[self._protocol], Place(f"the protocol '{self._protocol}'")),
+            DEFAULT_LEVEL,
+            Level(PROTOCOLS[self._protocol], Place(f"the protocol '{self._protocol}'")),
             self._recipe(self._task),
             self._recipe(self._model),
         ]
-        self._layers = [*self._recipes, *written, *flags]
+        self._levels = [*self._recipes, *written, *flags]
         self._ood = self._read_ood()
         self._checkpoint = self._find_checkpoint(folder)
         self._declared = Declared(
-            self._task, tuple(last_value(self._layers, "seeds")[0]), _settings(self._recipes)
+            self._task, tuple(last_value(self._levels, "seeds")[0]), _settings(self._recipes)
         )
         self.title = f"{self._task.title} / {self._model.title} / {self._protocol}"
+        if words := grid_words(grid_point):
+            self.title += f" / {words}"
 
     def experiments(self) -> list[Experiment]:
-        """Seed by seed, so that a run that is cut short has compared everything on some seeds."""
+        """Ordered by seed, so that a run that is cut short has compared everything on some."""
         templates: dict[str, Experiment] = {}
         for method, prior in self._pairs():
             template = self._tuned_template(method, prior)
             if template.label in templates:
-                (prior or method).place.fail(
-                    f"'{template.label}' is listed twice. Remove one, or give each its own label"
-                    + (", or drop a flag that overrides its grid." if self._flags else ".")
-                )
+                advice = "Remove one, or give each its own label"
+                if self._flags:
+                    advice += ", or drop a flag that overrides its grid"
+                (prior or method).place.fail(f"'{template.label}' is listed twice. {advice}.")
             templates[template.label] = template
         if not templates:
             self._place.fail('there is nothing to run. Add priors = ["gaussian"], or baselines.')
         return [t.for_seed(seed) for seed in self._declared.seeds for t in templates.values()]
 
-    def _pairs(self) -> Iterator[tuple[Entry, Entry | None]]:
+    def _pairs(self) -> Iterator[tuple[SuiteEntry, SuiteEntry | None]]:
+        """Each method with its prior, or with None for a baseline."""
         for baseline in self._entries("baselines", "method"):
             if baseline.choice.plugin.takes_prior:
                 baseline.place.fail(f"'{baseline.choice.name}' needs a prior. Move it to methods.")
@@ -92,13 +104,14 @@ class Benchmark:
                 "method", prior.method, prior.place / "method", self._registry
             )
             if not (own or methods):
-                last_value(self._layers, "methods")[1].fail("is empty. Remove it, or list one.")
+                last_value(self._levels, "methods")[1].fail("is empty. Remove it, or list one.")
             for method in own or methods:
                 if not method.choice.plugin.takes_prior:
                     method.place.fail(f"'{method.choice.name}' takes no prior. Use baselines.")
                 yield method, prior
 
-    def _tuned_template(self, method: Entry, prior: Entry | None) -> Experiment:
+    def _tuned_template(self, method: SuiteEntry, prior: SuiteEntry | None) -> Experiment:
+        """A template, with one more in it for each candidate if the entries are tuned."""
         if not (method.candidates or (prior and prior.candidates)):
             return self._template(method, prior)
         pairs = product(method.candidates or [method], (prior and prior.candidates) or [prior])
@@ -106,17 +119,18 @@ class Benchmark:
         tune = {"method": method.tune, "prior": prior.tune if prior else {}}
         return replace(candidates[0], candidates=candidates, tune=tune)
 
-    def _template(self, method: Entry, prior: Entry | None) -> Experiment:
+    def _template(self, method: SuiteEntry, prior: SuiteEntry | None) -> Experiment:
+        """The experiment of a method and a prior, before it is given a seed."""
         entries = [method, prior] if prior else [method]
-        layers = self._entry_layers(entries, self._flags)
-        settings = as_written = _settings(layers)
+        levels = self._entry_levels(entries, self._flags)
+        settings = as_written = _settings(levels)
         if len(self._defining_flags) < len(self._flags):
-            as_written = _settings(self._entry_layers(entries, self._defining_flags))
+            as_written = _settings(self._entry_levels(entries, self._defining_flags))
         networks = set(method.choice.plugin.needs(settings.fit))
         if prior and prior.choice.plugin.needs:
             networks.add(prior.choice.plugin.needs)
         sparsity = _sparsity(entries, prunes="pruned" in networks)
-        pruner = self._registry.choose("pruner", *self._plugin(layers, "pruner"))
+        pruner = self._registry.choose("pruner", *self._plugin(levels, "pruner"))
         resolved = {
             "pruner": pruner.title,
             "pruner.name": pruner.name,
@@ -127,7 +141,9 @@ class Benchmark:
             suite=self._suite,
             benchmark=self.title,
             protocol=self._protocol,
-            label=_label(method, prior, sparsity, resolved),
+            label=row_label(method, prior, sparsity, resolved),
+            series=series_label(method, prior, sparsity, resolved),
+            grid_point={**self._grid_point, **entry_grid_point(method, prior)},
             seed=0,
             task=self._task,
             ood=self._ood,
@@ -147,15 +163,15 @@ class Benchmark:
             ),
         )
 
-    def _entry_layers(self, entries: Sequence[Entry], flags: Sequence[Layer]) -> list[Layer]:
+    def _entry_levels(self, entries: Sequence[SuiteEntry], flags: Sequence[Level]) -> list[Level]:
         """All that sets an entry's values, weakest first. `entries` starts with the method's."""
-        method, layers = entries[0], [*self._recipes]
+        method, levels = entries[0], [*self._recipes]
         if method.choice.plugin.trains_like_dense:
             dense = dict(_settings([*self._recipes, *self._written, *flags]).dense)
             del dense["checkpoint"]
-            layers.append(Layer({"fit": dense}, method.place))
-        own = [entry.layer for entry in entries]
-        return [*layers, self._recipe(method.choice), *self._written, *own, *flags]
+            levels.append(Level({"fit": dense}, method.place))
+        own = [entry.level for entry in entries]
+        return [*levels, self._recipe(method.choice), *self._written, *own, *flags]
 
     def _followed(self, pruner: Choice[Pruner]) -> Choice[Pruner] | None:
         if pruner.plugin.follows_pruner is None:
@@ -166,8 +182,8 @@ class Benchmark:
             place.fail(f"'{followed.name}' itself follows another. Follow that one.")
         return followed
 
-    def _entries(self, key: str, kind: str) -> list[Entry]:
-        values, place = last_value(self._layers, key)
+    def _entries(self, key: str, kind: str) -> list[SuiteEntry]:
+        values, place = last_value(self._levels, key)
         return [
             entry
             for index, value in enumerate(values)
@@ -175,7 +191,7 @@ class Benchmark:
         ]
 
     def _read_ood(self) -> tuple[Choice[Task], ...]:
-        values, list_place = last_value(self._layers, "ood")
+        values, list_place = last_value(self._levels, "ood")
         tasks: list[Choice[Task]] = []
         for index, value in enumerate(values):
             place = list_place / index
@@ -188,52 +204,41 @@ class Benchmark:
         return tuple(tasks)
 
     def _find_checkpoint(self, folder: Path) -> Checkpoint | None:
-        for layer in reversed(self._layers):
-            if (path := layer.values.get("dense", {}).get("checkpoint")) is not None:
-                place = layer.place / "dense" / "checkpoint"
-                return Checkpoint(folder / Path(path).expanduser(), place) if path else None
+        for level in reversed(self._levels):
+            if (path := level.values.get("dense", {}).get("checkpoint")) is not None:
+                place = level.place / "dense" / "checkpoint"
+                return Checkpoint(find_file(path, folder, place), place) if path else None
         return None
 
-    def _plugin(self, layers: Sequence[Layer], key: str) -> tuple[str, dict[str, Any], Place]:
-        found = merged_plugin(layers, key)
+    def _plugin(self, levels: Sequence[Level], key: str) -> tuple[str, dict[str, Any], Place]:
+        found = merged_plugin(levels, key)
         if found is None:
             known = ", ".join(self._registry.names(key))
             self._place.fail(f'no {key} is given. Add {key} = "...", one of: {known}.')
         table, place = found
         return *split_name(table, place), place
 
-    def _recipe(self, choice: Choice[Any]) -> Layer:
+    def _recipe(self, choice: Choice[Any]) -> Level:
         place = Place(f"the recipe of '{choice.name}'")
-        return check_layer(choice.plugin.recipe(self._protocol), place)
+        return check_level(choice.plugin.recipe(self._protocol), place)
 
 
-def _settings(layers: Sequence[Layer]) -> Settings:
-    tables = {name: merged_table(layers, name) for name in TABLES}
+def _settings(levels: Sequence[Level]) -> Settings:
+    """Every table merged. `[finetune]` starts from `[dense]`."""
+    tables = {name: merged_table(levels, name) for name in TABLES}
     inherited = {key: value for key, value in tables["dense"].items() if key != "checkpoint"}
     tables["finetune"] = {**inherited, **tables["finetune"]}
-    precision, _ = last_value(layers, "precision")
+    precision, _ = last_value(levels, "precision")
     return Settings.model_validate({**tables, "precision": precision}, strict=False)
 
 
-def _sparsity(entries: Sequence[Entry], prunes: bool) -> Sparsity | None:
+def _sparsity(entries: Sequence[SuiteEntry], prunes: bool) -> Sparsity | None:
+    """The sparsity to prune to. Entries that prune nothing must not name one."""
     if prunes:
         named = [entry.sparsity for entry in entries if entry.sparsity is not None]
         return named[-1] if named else "max"
     for entry in entries:
-        if entry.sparsity is not None or "pruner" in entry.layer.values:
+        if entry.sparsity is not None or "pruner" in entry.level.values:
             key = "pruner" if entry.sparsity is None else "sparsity"
             (entry.place / key).fail(f"'{entries[-1].choice.name}' prunes nothing. Remove it.")
     return None
-
-
-def _label(
-    method: Entry, prior: Entry | None, sparsity: Sparsity | None, resolved: dict[str, Any]
-) -> str:
-    if prior is None:
-        return method.label(sparsity, resolved)
-    method_label, prior_label = method.label(None, resolved), prior.label(sparsity, resolved)
-    varies = any(key.partition(".")[0] == "method" for key in prior.grid_point)
-    named_in_full = prior.given_label is not None and prior.method is not None and not varies
-    if named_in_full or [method_label] == DEFAULTS["methods"]:
-        return prior_label
-    return f"{method_label}: {prior_label}"

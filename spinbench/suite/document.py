@@ -1,14 +1,16 @@
-"""Finding a suite file and turning its bytes into a table."""
+"""Finding a suite file and reading it, or taking a suite from Python."""
 
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from spinbench.errors import InputError, suggest
+from spinbench.options import Place
+from spinbench.suite.limits import MOST_BYTES, MOST_STAGES, refuse_too_deep
 from spinbench.text import read_text
 
-_MOST_BYTES = 2**20
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 
@@ -36,15 +38,41 @@ def find_suite(reference: str | Path) -> Path:
 
 def read_document(path: Path) -> dict[str, Any]:
     """The contents of a TOML file."""
-    if path.is_file() and path.stat().st_size > _MOST_BYTES:
+    if path.is_file() and path.stat().st_size > MOST_BYTES:
         raise InputError(f"{path}: is over 1 MiB, too large for a suite. Use grids, or split it.")
     text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
     try:
-        return tomllib.loads(text)
+        document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}.{_quote_line(text, error)}") from error
     except (RecursionError, ValueError) as error:
         raise InputError(f"{path}: has a value too deep or too long. Simplify it.") from error
+    refuse_too_deep(document, Place(str(path)))
+    return document
+
+
+def as_document(suite: Mapping[str, Any], place: Place) -> dict[str, Any]:
+    """A suite written in Python, with the types that TOML would give. None leaves a key out."""
+    refuse_too_deep(suite, place)
+    return dict(_as_toml(suite, place))
+
+
+def _as_toml(value: Any, place: Place) -> Any:
+    if isinstance(value, Mapping):
+        return {
+            str(key): _as_toml(inner, place / str(key))
+            for key, inner in value.items()
+            if inner is not None
+        }
+    if isinstance(value, range) and value[MOST_STAGES:]:
+        place.fail(f"has over {MOST_STAGES:,} values. Shorten it.")
+    if isinstance(value, list | tuple | range):
+        return [_as_toml(inner, place / index) for index, inner in enumerate(value)]
+    if isinstance(value, type):
+        place.fail(f"is the class {value.__name__}. Pass it in plugins=[...], and name it here.")
+    if isinstance(value, Path):
+        return str(value)
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _quote_line(text: str, error: tomllib.TOMLDecodeError) -> str:

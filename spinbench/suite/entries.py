@@ -1,14 +1,14 @@
 """The entries of `priors`, `methods` and `baselines`: their grids and their labels."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import product
 from typing import Any, Literal
 
 from spinbench.errors import suggest
 from spinbench.options import Place, show
 from spinbench.registry.registry import ENTRY_KEYS, Choice, Registry, spell_options
-from spinbench.suite.layers import Layer, check_layer, plugin_table, split_name, with_dotted
+from spinbench.suite.grids import Axes, combinations, leaves, read_axes
+from spinbench.suite.levels import Level, check_level, plugin_table, split_name, with_dotted
 
 Sparsity = float | Literal["max"]
 
@@ -16,57 +16,67 @@ _NOT_TUNABLE = ("name", "label", "method", "grid", "tune")
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One point of an entry's grid."""
+class SuiteEntry:
+    """An item of `priors`, `methods` or `baselines`, at one point of its grid."""
 
     choice: Choice[Any]
-    layer: Layer
-    """The entry's `fit` and `pruner`."""
+    level: Level
+    """The entry's own `fit` and `pruner`."""
     sparsity: Sparsity | None
     method: Any
+    """For a prior, its own method as it was written, or None."""
     given_label: str | None
     grid_point: Mapping[str, Any]
     tuned_point: Mapping[str, Any]
-    candidates: tuple["Entry", ...] = ()
-    """With `tune`, an Entry for each combination of its values."""
+    """For one of `candidates`, its values of the tuned keys."""
+    candidates: tuple["SuiteEntry", ...] = ()
+    """With `tune`, a SuiteEntry for each combination of its values."""
     tune: Mapping[str, list[Any]] = field(default_factory=dict)
 
     @property
     def place(self) -> Place:
-        return self.layer.place
+        return self.level.place
 
-    def label(self, sparsity: Sparsity | None, resolved: Mapping[str, Any]) -> str:
+    def label(
+        self, sparsity: Sparsity | None, resolved: Mapping[str, Any], without: Collection[str] = ()
+    ) -> str:
         """Such as `spin@0.3 sigma=0.01`. It depends on no other entry.
 
         `resolved` holds the values in force by dotted key, as a flag may override the entry's.
+        The keys in `without` are not shown.
         """
-        details = dict(self.grid_point)
+        details, suffix = dict(self.grid_point), ""
+        if sparsity is not None and (self.given_label is None or "sparsity" in details):
+            suffix = f"@{sparsity}"
         if self.given_label is None:
-            fit = {f"fit.{key}": value for key, value in self.layer.values.get("fit", {}).items()}
-            pruner = dict(leaves({"pruner": self.layer.values.get("pruner", {})}))
-            details = {**self.choice.changed_options(), **pruner, **fit, **details}
-        elif "sparsity" not in details:
-            sparsity = None
-        suffix = "" if sparsity is None else f"@{sparsity}"
-        if self.given_label is None:
-            details |= self.tuned_point
+            details = {**self._changes(), **details, **self.tuned_point}
             resolved = {**resolved, **dict.fromkeys(self.tuned_point, "tuned")}
-            suffix = "@tuned" if "sparsity" in self.tuned_point else suffix
-            # What the first candidate happens to set beneath a tuned table says nothing.
-            beneath = tuple(f"{key}." for key in self.tuned_point)
-            details = {key: value for key, value in details.items() if not key.startswith(beneath)}
+            if "sparsity" in self.tuned_point:
+                suffix = "@tuned"
+            # The keys inside a tuned table are those of its first candidate only.
+            inside = tuple(f"{key}." for key in self.tuned_point)
+            details = {key: value for key, value in details.items() if not key.startswith(inside)}
+        if "sparsity" in without:
+            suffix = ""
+        hidden = {"name", "sparsity", *without}
         shown = {
             key.removesuffix(".name").removeprefix("fit."): resolved.get(key, value)
             for key, value in details.items()
-            if key not in ("name", "sparsity") and key.partition(".")[0] != "method"
+            if key not in hidden and key.partition(".")[0] not in ("method", *without)
         }
         return " ".join([(self.given_label or self.choice.name) + suffix, *spell_options(shown)])
 
+    def _changes(self) -> dict[str, Any]:
+        """By dotted key, what the entry sets."""
+        fit = {f"fit.{key}": value for key, value in self.level.values.get("fit", {}).items()}
+        pruner = dict(leaves({"pruner": self.level.values.get("pruner", {})}))
+        return {**self.choice.changed_options(), **pruner, **fit}
 
-def read_entries(kind: str, value: Any, place: Place, registry: Registry) -> list[Entry]:
-    """One written entry, as an Entry for each point of its grid."""
+
+def read_entries(kind: str, value: Any, place: Place, registry: Registry) -> list[SuiteEntry]:
+    """One written entry, as a SuiteEntry for each point of its grid."""
     table = plugin_table(value, place)
-    grid, tune = (_axes(table.pop(key, {}), place / key) for key in ("grid", "tune"))
+    grid, tune = (read_axes(table.pop(key, {}), place / key) for key in ("grid", "tune"))
     for key in tune:
         if key.partition(".")[0] in _NOT_TUNABLE:
             (place / "tune" / key).fail(
@@ -85,13 +95,13 @@ def read_entries(kind: str, value: Any, place: Place, registry: Registry) -> lis
 
 
 def _points(
-    table: Mapping[str, Any], axes: Mapping[str, list[Any]], place: Place
+    table: Mapping[str, Any], axes: Axes, place: Place
 ) -> Iterator[tuple[dict[str, Any], Mapping[str, Any]]]:
     """Each combination of values, and the table with those values set."""
-    for values in product(*axes.values()):
-        point, filled = dict(zip(axes, values, strict=True)), table
-        for key, chosen in point.items():
-            filled = with_dotted(filled, key, chosen, place)
+    for point in combinations(axes):
+        filled = table
+        for key, value in point.items():
+            filled = with_dotted(filled, key, value, place)
         yield point, filled
 
 
@@ -102,7 +112,7 @@ def _read_entry(
     tuned_point: Mapping[str, Any],
     place: Place,
     registry: Registry,
-) -> Entry:
+) -> SuiteEntry:
     name, rest = split_name(table, place)
     options = {key: value for key, value in rest.items() if key not in ENTRY_KEYS}
     if name in registry.names(kind):
@@ -114,9 +124,9 @@ def _read_entry(
         (place / "label").fail(f"must be one line of text, not {show(label)}.")
     if "method" in rest and kind != "prior":
         (place / "method").fail("only a prior can name a method. Remove it.")
-    return Entry(
+    return SuiteEntry(
         choice=registry.choose(kind, name, options, place),
-        layer=check_layer({key: rest[key] for key in ("fit", "pruner") if key in rest}, place),
+        level=check_level({key: rest[key] for key in ("fit", "pruner") if key in rest}, place),
         sparsity=_read_sparsity(rest.get("sparsity"), place / "sparsity"),
         method=rest.get("method"),
         given_label=label,
@@ -141,21 +151,3 @@ def _read_sparsity(value: Any, place: Place) -> Sparsity | None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
         place.fail(f'must be a share, at least 0 and below 1, or "max", not {show(value)}.')
     return abs(float(value))
-
-
-def _axes(grid: Any, place: Place) -> dict[str, list[Any]]:
-    if not isinstance(grid, Mapping):
-        place.fail(f"must be a table of lists, such as {{ sparsity = [0.3] }}, not {show(grid)}.")
-    axes = dict(leaves(grid))
-    for key, values in axes.items():
-        if not isinstance(values, list) or not values:
-            (place / key).fail(f"must be a list of at least one value, not {show(values)}.")
-    return axes
-
-
-def leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            yield from leaves(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

@@ -1,7 +1,7 @@
-"""One row of the results, with every setting resolved."""
+"""Experiments: what a suite expands to, one for each row of the results."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from spinbench.contracts.method import Method
@@ -17,10 +17,10 @@ from spinbench.suite.entries import Sparsity
 
 @dataclass(frozen=True)
 class Declared:
-    """A benchmark as a whole, which a leaderboard holds each of its rows against."""
+    """What a benchmark declares for all its rows. A leaderboard checks each row against it."""
 
     task: Choice[Task]
-    """Before it is made any one seed's."""
+    """As it was written. An experiment's own task may differ by seed."""
     seeds: tuple[int, ...]
     recipe: Settings
     """The settings before the suite changed any."""
@@ -28,6 +28,8 @@ class Declared:
 
 @dataclass(frozen=True)
 class Experiment:
+    """One entry of one benchmark for one seed, with every setting resolved."""
+
     suite: str
     benchmark: str
     protocol: str
@@ -46,6 +48,7 @@ class Experiment:
     checkpoint: Checkpoint | None
     declared: Declared
     followed_pruner: Choice[Pruner] | None = None
+    """The pruner whose search this one's `follows_pruner` names."""
     candidates: tuple["Experiment", ...] = ()
     """What `tune` chooses among. The other fields are then those of the first."""
     tune: Mapping[str, Mapping[str, list[Any]]] | None = None
@@ -54,6 +57,10 @@ class Experiment:
     """For a candidate, its values of the tuned keys."""
     as_written: Settings | None = None
     """The settings without the command line's changes, which tell a shortened trial."""
+    grid_point: Mapping[str, Any] = field(default_factory=dict)
+    """By dotted key, its values from the grids of its benchmark and of its entries."""
+    series: str = ""
+    """The label without the values of `grid_point`, which the points of one curve share."""
 
     def for_seed(self, seed: int) -> "Experiment":
         task = Choice(self.task.name, self.task.plugin.for_seed(seed))
@@ -75,6 +82,11 @@ class Experiment:
             "sparsity": None if varies else self.sparsity,
             "seed": self.seed,
         }
+
+    def selectable(self) -> dict[str, Any]:
+        """What `--only` can choose it by."""
+        options = dict(self.task.plugin)
+        return {**self.identity(), "task_options": options, "grid_point": self.grid_point}
 
     def describe(self) -> dict[str, Any]:
         """Every value used, with defaults filled in."""

@@ -1,15 +1,16 @@
 """The command-line flags that change a suite or select from it."""
 
 import tomllib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
 
-from spinbench.errors import suggest
 from spinbench.options import Place
-from spinbench.suite.layers import Layer, SuiteKeys, check_layer, with_dotted
+from spinbench.suite.levels import Level, SuiteKeys, check_level, with_dotted
+from spinbench.suite.limits import refuse_too_deep
+from spinbench.suite.selection import select as select
 
-T = TypeVar("T")
-_SELECTORS = ("task", "model", "prior", "method", "seed", "label")
+SET_FLAG = Place("--set")
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -21,10 +22,13 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             values[key] = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
             if text.startswith(("[", "{")):
-                Place("--set", key).fail(
+                (SET_FLAG / key).fail(
                     f"{text} is not TOML. Quote names, and the whole flag: 'priors=[\"spin\"]'."
                 )
             values[key] = text
+        except (RecursionError, ValueError):
+            (SET_FLAG / key).fail("has a value too deep or too long. Simplify it.")
+    refuse_too_deep(values, SET_FLAG)
     return values
 
 
@@ -33,50 +37,30 @@ def parse_selection(selections: Iterable[str]) -> dict[str, list[str]]:
     wanted: dict[str, list[str]] = {}
     for selection in selections:
         key, text = _split(selection, "--only", "seed=0,1")
-        values = [text] if key == "label" else text.split(",")
+        is_one_value = key in ("label", "benchmark") or text.startswith("[")
+        values = [text] if is_one_value else text.split(",")
         wanted.setdefault(key, []).extend(value.strip() for value in values)
     return wanted
 
 
-def flag_layers(assignments: Mapping[str, Any], epochs: int | None) -> list[Layer]:
-    layers = []
+def flag_levels(assignments: Mapping[str, Any], epochs: int | None) -> list[Level]:
+    """`--epochs` and each `--set` as levels above the suite, weakest first."""
+    refuse_too_deep(assignments, SET_FLAG)
+    levels = []
     if epochs is not None:
         tables = {name: {"epochs": epochs} for name in ("dense", "finetune", "fit")}
-        layers.append(check_layer(tables, Place("--epochs")))
-    place = Place("--set")
+        levels.append(check_level(tables, Place("--epochs")))
     for key, value in assignments.items():
-        layers.append(check_layer(with_dotted({}, key, value, place), place, SuiteKeys))
-    return layers
+        levels.append(check_level(with_dotted({}, key, value, SET_FLAG), SET_FLAG, SuiteKeys))
+    return levels
 
 
-def select(
-    items: Sequence[T], identify: Callable[[T], Mapping[str, Any]], only: Mapping[str, Any]
-) -> list[T]:
-    """The experiments, or the rows of a run, that `--only` leaves."""
-    identities = list(map(identify, items))
-    chosen = list(zip(items, identities, strict=True))
-    for key, given in only.items():
-        place = Place("--only", key)
-        if key not in _SELECTORS:
-            place.fail(f"unknown key. {suggest(key, _SELECTORS)}")
-        many = isinstance(given, Iterable) and not isinstance(given, str)
-        present = {str(identity[key]) for identity in identities if identity[key] is not None}
-        wanted = [
-            name for value in (given if many else [given]) for name in _listed(str(value), present)
-        ]
-        for value in wanted:
-            if value not in present:
-                place.fail(f"the suite has no {key} '{value}'. {suggest(value, present)}")
-        chosen = [pair for pair in chosen if str(pair[1][key]) in wanted]
-    if not chosen:
-        Place("--only").fail("nothing in the suite matches all of these together. Drop one.")
-    return [item for item, _ in chosen]
-
-
-def _listed(text: str, present: set[str]) -> list[str]:
-    """A label may hold commas, so they make a list only of labels that are there."""
-    names = [name.strip() for name in text.split(",")]
-    return names if text not in present and present.intersection(names) else [text]
+def find_file(name: str, suite_folder: Path, place: Place) -> Path:
+    """A file named at `place`: beside the suite or, if `--set` names it, in the working folder."""
+    path = Path(name).expanduser()
+    if place.source == SET_FLAG.source and not (suite_folder / path).exists():
+        return path.absolute()
+    return suite_folder / path
 
 
 def _split(text: str, flag: str, example: str) -> tuple[str, str]:

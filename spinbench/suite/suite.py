@@ -1,32 +1,43 @@
 """A whole suite, read and checked without touching any data."""
 
+import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from spinbench.errors import InputError
 from spinbench.options import Place
-from spinbench.registry.registry import Choice, Registry
-from spinbench.suite.benchmark import DEFAULT_LAYER, Benchmark
-from spinbench.suite.document import find_suite, read_document
+from spinbench.registry.registry import Choice, PluginSource, Registry
+from spinbench.suite.benchmark import DEFAULT_LEVEL, Benchmark
+from spinbench.suite.document import as_document, find_suite, read_document
 from spinbench.suite.experiment import Experiment
-from spinbench.suite.flags import flag_layers, select
-from spinbench.suite.layers import Layer, SuiteKeys, check_layer, last_value
-from spinbench.suite.size import count_stages, refuse_too_many
+from spinbench.suite.flags import find_file, flag_levels
+from spinbench.suite.grids import combinations, read_benchmark_grid
+from spinbench.suite.labels import grid_words
+from spinbench.suite.levels import Level, SuiteKeys, check_level, last_value
+from spinbench.suite.selection import select
+from spinbench.suite.size import count_stages, refuse_too_many, refuse_too_many_benchmarks
 
 
 @dataclass(frozen=True)
 class Suite:
+    """A suite, expanded into its experiments."""
+
     name: str
     path: Path
+    """Its file. For a suite given as a dict, a name in the working folder."""
     registry: Registry
     experiments: list[Experiment]
     selected: list[Experiment]
     """Those of `experiments` that `--only` leaves."""
     document: Mapping[str, Any]
+    """The suite as it was written, without the flags."""
+    grid_points: Mapping[str, Mapping[str, Any]]
+    """By the title of each benchmark, its combination of the benchmark's grid."""
 
     @cached_property
     def short_titles(self) -> dict[str, str]:
@@ -40,56 +51,85 @@ class Suite:
             for kind, choice in enumerate(pair)
         }
         counts = Counter(variant[:2] for variant in variants)
-        return {
+        titles = {
             benchmark: "/".join(
                 choice.title if counts[kind, choice.name] > 1 else choice.name
                 for kind, choice in enumerate(pair)
             )
             for benchmark, pair in pairs.items()
         }
+        return {
+            benchmark: f"{title} {grid_words(self.grid_points[benchmark])}".rstrip()
+            for benchmark, title in titles.items()
+        }
 
     @property
     def default_out(self) -> Path:
+        """The run folder, unless `--out` names one."""
         return Path("runs", re.sub(r"[^\w.-]+", "-", self.name)[:60].strip(".-") or "suite")
 
 
 def load_suite(
-    reference: str | Path,
+    reference: str | Path | Mapping[str, Any],
     *,
     assignments: Mapping[str, Any] | None = None,
     epochs: int | None = None,
     only: Mapping[str, Any] | None = None,
     document: Mapping[str, Any] | None = None,
-    plugins: Iterable[Path] = (),
+    plugins: Iterable[PluginSource] = (),
 ) -> Suite:
-    """`document` stands in for the file's contents, and `plugins` join those that it lists."""
-    path = find_suite(reference) if document is None else Path(reference)
-    top = check_layer(
-        read_document(path) if document is None else document, Place(str(path)), SuiteKeys
-    )
-    flags = flag_layers(assignments or {}, epochs)
-    unset = Layer({"name": path.stem, "plugins": [], "benchmarks": []}, top.place)
-    name, _ = last_value([unset, top, *flags], "name")
-    files, _ = last_value([unset, top, *flags], "plugins")
-    tables, place = last_value([unset, top, *flags], "benchmarks")
-    registry = Registry([*(path.parent / Path(f).expanduser() for f in files), *plugins])
+    """Read a suite from a file, by the name of a bundled one, or from a dict.
 
-    scopes = [[top, check_layer(table, place / index)] for index, table in enumerate(tables)]
-    counts = (count_stages([DEFAULT_LAYER, *written, *flags]) for written in scopes or [[top]])
-    refuse_too_many(sum(counts), top.place)
+    `document` stands in for the file's contents, and `plugins` join those that it lists.
+    """
+    path, top = _read_top(reference, document)
+    flags = flag_levels(assignments or {}, epochs)
+    unset = Level({"name": path.stem, "plugins": [], "benchmarks": []}, top.place)
+    name, _ = last_value([unset, top, *flags], "name")
+    tables, place = last_value([unset, top, *flags], "benchmarks")
+    written = [[top, check_level(table, place / index)] for index, table in enumerate(tables)]
+    expanded = _expand_grids(written or [[top]], flags, top.place)
+    files, place = last_value([unset, top, *flags], "plugins")
+    registry = Registry([*(find_file(file, path.parent, place) for file in files), *plugins])
+
     experiments: list[Experiment] = []
+    grid_points = {}
     titles: Counter[str] = Counter()
-    for written in scopes or [[top]]:
-        benchmark = Benchmark(name, path.parent, written, flags, registry)
+    for levels, point in expanded:
+        benchmark = Benchmark(name, path.parent, levels, flags, registry, point)
         titles[benchmark.title] += 1
         if titles[benchmark.title] > 1:
             benchmark.title += f" #{titles[benchmark.title]}"
+        grid_points[benchmark.title] = point
         experiments += benchmark.experiments()
-    return Suite(
-        name,
-        path,
-        registry,
-        experiments,
-        select(experiments, Experiment.identity, only or {}),
-        top.values,
-    )
+    selected = select(experiments, Experiment.selectable, only or {})
+    return Suite(name, path, registry, experiments, selected, top.values, grid_points)
+
+
+def _read_top(
+    reference: str | Path | Mapping[str, Any], document: Mapping[str, Any] | None
+) -> tuple[Path, Level]:
+    if isinstance(reference, Mapping):
+        place = Place("the suite")
+        return Path("suite"), check_level(as_document(reference, place), place, SuiteKeys)
+    if not isinstance(reference, str | os.PathLike):
+        raise InputError(f"A suite is a file, a bundled suite's name or a dict, not {reference!r}.")
+    path = find_suite(reference) if document is None else Path(reference)
+    values = read_document(path) if document is None else document
+    return path, check_level(values, Place(str(path)), SuiteKeys)
+
+
+def _expand_grids(
+    written: Sequence[Sequence[Level]], flags: Sequence[Level], place: Place
+) -> list[tuple[list[Level], dict[str, Any]]]:
+    """The levels and the grid point of each benchmark, once all are counted and not too many."""
+    grids = [read_benchmark_grid([*levels, *flags]) for levels in written]
+    refuse_too_many_benchmarks(grids, place)
+    expanded = [
+        ([*levels, *grid.levels(point)], point)
+        for levels, grid in zip(written, grids, strict=True)
+        for point in combinations(grid.axes)
+    ]
+    stages = sum(count_stages([DEFAULT_LEVEL, *levels, *flags]) for levels, _ in expanded)
+    refuse_too_many(stages, place)
+    return expanded

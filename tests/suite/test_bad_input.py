@@ -56,6 +56,14 @@ from support.suites import write_suite
         ({"tail": "[[benchmarks]]\nmodle = 'mlp'"}, "benchmarks[0].modle: unknown key"),
         ({"name": "2026-12-25"}, "name: must be a string"),
         ({"fit": "{ batch_size = 1 }"}, "fit.batch_size is 1"),
+        ({"grid": '{ "fit.lr" = 0.1 }'}, "grid.fit.lr: must be a list"),
+        ({"grid": '{ "fit.lr" = [0.1, 0.1] }'}, "grid.fit.lr: repeats a value"),
+        ({"grid": '{ "fit.lr" = [-1] }'}, "grid.fit.lr: must be greater than 0"),
+        ({"grid": "{ sedes = [[1]] }"}, "grid.sedes: unknown key. Did you mean 'seeds'?"),
+        ({"evaluate": "{ samples = 1e9 }"}, "evaluate.samples: is over the limit of 100,000"),
+        ({"inputs": "{ resize = 100_000 }"}, "inputs.resize: is over the limit of 4,096"),
+        ({"fit": "{ passes = 1_000_000_000 }"}, "fit.passes: is over the limit of 10,000"),
+        ({"priors": '[{ name = "spin", grid = { fit.epochs = [2e6] } }]'}, "over the limit"),
         ({"name": "quick"}, "not valid TOML"),
         ({"name": "\u201cquick\u201d"}, "curly quotes"),
     ],
@@ -76,6 +84,7 @@ def test_a_wrong_suite_names_the_file_the_key_and_the_fix(cli, keys, message):
         (["--set", "fit.lrr=1"], "--set: fit.lrr: unknown key. Did you mean 'lr'?"),
         (["--set", "priors=[spin]"], "Quote names"),
         (["--set", "seeds.x=1"], "--set: seeds: must be a list"),
+        (["--epochs", "2000000"], "--epochs: dense.epochs: is over the limit"),
         (["--device", "gpu"], "--device: 'gpu' is not available"),
         (["--data", "nowhere"], "--data: nowhere is not a folder"),
         (["--out", "suite.toml"], "cannot be used as a folder"),
@@ -120,3 +129,29 @@ def test_too_many_stages_are_refused_before_any_entry_is_expanded(cli, keys, mon
 
 def test_a_suite_file_has_a_largest_size(cli):
     assert "over 1 MiB" in cli.refusal("plan", write_suite(tail="#" * 2**20))
+
+
+def test_too_many_benchmarks_are_refused_before_the_grid_is_expanded(cli, monkeypatch):
+    monkeypatch.setattr("spinbench.suite.suite.combinations", None)
+    error = cli.refusal("plan", write_suite(grid=f"{{ {WIDE} }}"))
+    assert "1,000,000,000 benchmarks, and the limit is 10,000" in error
+
+
+DEEP = ".".join("a" * 2000)
+
+
+@pytest.mark.parametrize(
+    ("keys", "flags"),
+    [
+        ({"priors": f'[{{ name = "spin", grid = {{ "{DEEP}" = [1] }} }}]'}, []),
+        ({"priors": f'[{{ name = "spin", grid = {{ {DEEP} = [1] }} }}]'}, []),
+        ({"seeds": "[" * 2000 + "]" * 2000}, []),
+        ({}, ["--set", f"{DEEP}=1"]),
+        ({}, ["--set", "seeds=" + "[" * 2000 + "]" * 2000]),
+    ],
+    ids=range(5),
+)
+def test_nesting_has_a_limit(cli, keys, flags):
+    error = cli.refusal("plan", write_suite(**keys), *flags)
+    assert "too deep" in error
+    assert len(error) < 200

@@ -42,7 +42,7 @@ class Column:
 
     def is_blank(self) -> NDArray[Any]:
         if self.kind == "category":
-            return np.array([not label for label in self.labels])[self.values]
+            return np.take([not label for label in self.labels], self.values)
         return np.asarray(np.isnan(self.values))
 
 

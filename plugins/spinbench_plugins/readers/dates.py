@@ -51,4 +51,5 @@ def _read(texts: Any, date_format: str) -> NDArray[Any]:
     import pandas as pd
 
     moments = pd.to_datetime(texts, format=date_format, errors="coerce", utc=True)
-    return np.nan_to_num(days_since_1970(moments), nan=np.inf)
+    days = days_since_1970(moments)
+    return np.where(np.isnan(days), np.inf, days)

@@ -166,7 +166,7 @@ def _ends_in_a_total(columns: Mapping[str, Column]) -> bool:
                 # Small whole numbers of both signs often add up to one of themselves.
                 and (abs(last) > np.abs(above).max() or last % 1 != 0)
             )
-    return any(is_sum) and 2 * sum(is_sum) >= len(is_sum)
+    return bool(any(is_sum) and 2 * sum(is_sum) >= len(is_sum))
 
 
 def _targets(

@@ -1,6 +1,7 @@
-"""One level of a suite: its top, a benchmark, a recipe or the command line.
+"""Levels: the places where a suite's values are set, such as its top, a benchmark or a flag.
 
-Each is checked alone, before any merging, so that an error names where the value was written.
+A later level overrides an earlier one. Each is checked alone, before any merging, so that an error
+names where the value was written.
 """
 
 from collections.abc import Iterable, Mapping
@@ -12,6 +13,7 @@ from pydantic import Field, field_validator
 from spinbench.errors import suggest
 from spinbench.options import Options, Place, parse_options, show
 from spinbench.settings import TABLES, Precision
+from spinbench.suite.limits import refuse_too_large
 from spinbench.suite.protocols import PROTOCOLS
 
 
@@ -28,6 +30,7 @@ class BenchmarkKeys(Options):
     priors: list[Any] | None = None
     methods: list[Any] | None = None
     baselines: list[Any] | None = None
+    grid: Any = None
     dense: Any = None
     finetune: Any = None
     fit: Any = None
@@ -70,14 +73,17 @@ class SuiteKeys(BenchmarkKeys):
 
 
 @dataclass(frozen=True)
-class Layer:
+class Level:
+    """The values that one level sets, and where they were written."""
+
     values: Mapping[str, Any]
     place: Place
 
 
-def check_layer(
+def check_level(
     values: Mapping[str, Any], place: Place, schema: type[BenchmarkKeys] = BenchmarkKeys
-) -> Layer:
+) -> Level:
+    """The values as a Level, or an InputError about the first that is wrong."""
     _refuse_misplaced(values, schema, place)
     parse_options(schema, values, place)
     for name in TABLES:
@@ -87,28 +93,30 @@ def check_layer(
         if not isinstance(table, Mapping):
             (place / name).fail(f"must be a table, [{name}], not {show(table)}.")
         _refuse_misplaced(table, TABLES[name], place / name)
+        refuse_too_large(table, place / name)
         parse_options(TABLES[name], table, place / name)
-    return Layer(values, place)
+    return Level(values, place)
 
 
-def last_value(layers: Iterable[Layer], key: str) -> tuple[Any, Place]:
-    """The value of the last layer that sets `key`, and where it was set."""
-    winner = [layer for layer in layers if key in layer.values][-1]
+def last_value(levels: Iterable[Level], key: str) -> tuple[Any, Place]:
+    """The value of the last level that sets `key`, and where it was set."""
+    winner = [level for level in levels if key in level.values][-1]
     return winner.values[key], winner.place / key
 
 
-def merged_table(layers: Iterable[Layer], name: str) -> dict[str, Any]:
-    return {key: value for layer in layers for key, value in layer.values.get(name, {}).items()}
+def merged_table(levels: Iterable[Level], name: str) -> dict[str, Any]:
+    """A table of settings, each key from the last level that sets it."""
+    return {key: value for level in levels for key, value in level.values.get(name, {}).items()}
 
 
-def merged_plugin(layers: Iterable[Layer], key: str) -> tuple[dict[str, Any], Place] | None:
+def merged_plugin(levels: Iterable[Level], key: str) -> tuple[dict[str, Any], Place] | None:
     """A plugin's table. Later options join earlier ones, unless they name another plugin."""
     table: dict[str, Any] = {}
     place = None
-    for layer in layers:
-        if key in layer.values:
-            place = layer.place / key
-            later = plugin_table(layer.values[key], place)
+    for level in levels:
+        if key in level.values:
+            place = level.place / key
+            later = plugin_table(level.values[key], place)
             same = "name" not in table or later.get("name", table["name"]) == table["name"]
             table = {**table, **later} if same else later
     return None if place is None else (table, place)
@@ -124,6 +132,7 @@ def plugin_table(value: Any, place: Place) -> dict[str, Any]:
 
 
 def split_name(table: Mapping[str, Any], place: Place) -> tuple[str, dict[str, Any]]:
+    """A plugin's table as its name and its options."""
     options = dict(table)
     name = options.pop("name", None)
     if not isinstance(name, str):
