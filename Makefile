@@ -4,10 +4,21 @@ BIN := $(VENV)/bin
 
 SELECTION := not slow
 
-.PHONY: quick test test-all
+# `gpu` installs nothing. It takes PYTHON if you name one, else the venv's if there is one.
+ifeq ($(origin PYTHON),file)
+GPU_PYTHON := $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+else
+GPU_PYTHON := $(PYTHON)
+endif
+DEVICE ?= auto
 
-quick: $(VENV)/.installed
+.PHONY: quick gpu test test-all
+
+quick: $(VENV)/.runnable
 	$(BIN)/spinbench run suites/quick.toml
+
+gpu:
+	$(GPU_PYTHON) benchmarks/gpu/run.py --device $(DEVICE)
 
 test: $(VENV)/.installed
 	$(BIN)/ruff check .
@@ -19,7 +30,14 @@ test: $(VENV)/.installed
 test-all: SELECTION :=
 test-all: test
 
+# spinbench and what it needs to run, without the extras.
+$(VENV)/.runnable: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --editable .
+	touch $@
+
+# Also the extras and the development tools.
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --editable ".[dev]"
-	touch $@
+	touch $@ $(VENV)/.runnable

@@ -1,5 +1,9 @@
+import math
+import re
+import runpy
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -30,3 +34,41 @@ def test_the_scale_benchmark_runs():
     outcome = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "100 rows from 300 stages" in outcome.stdout
     assert outcome.stdout.count("index.html") == 2
+
+
+def test_make_gpu_rehearses_every_part_on_a_cpu():
+    command = ["make", "-C", ROOT, "gpu", f"PYTHON={sys.executable}", "DEVICE=cpu"]
+    outcome = subprocess.run(command, capture_output=True, text=True)
+    assert outcome.returncode == 0, outcome.stdout + outcome.stderr
+    assert outcome.stdout.count("| passed |") == 5
+    assert re.search(r"^[1-9]\d* skipped", outcome.stdout, re.M)
+    for model in ("mlp", "resnet20", "densenet30"):
+        (row,) = re.findall(rf"^\| {model} \|.*?\|(.*)\|", outcome.stdout, re.M)
+        assert [float(cell) > 0 for cell in row.split("|")] == [True] * 4
+    assert "`cifar` takes about" in outcome.stdout
+
+
+@pytest.mark.parametrize(
+    ("same", "control", "passes"),
+    [
+        ({"nll": 1.005}, {"nll": 2.0}, True),
+        ({"nll": 1.02}, {"nll": 2.0}, False),
+        ({"nll": math.nan}, {"nll": 2.0}, False),
+        ({}, {"nll": 2.0}, False),
+        ({"nll": 1.0}, {"nll": 1.005}, False),
+    ],
+)
+def test_a_gpu_comparison_fails_on_a_difference_or_an_unnoticed_control(same, control, passes):
+    comparison = runpy.run_path(ROOT / "benchmarks/gpu/agreement.py")["Comparison"]
+    assert comparison("", 0.01, {"nll": 1.0}, same, control).passes() == passes
+
+
+@pytest.mark.parametrize(
+    ("code", "seconds", "verdict"),
+    [("raise SystemExit(1)", 600, "FAILED"), ("import time; time.sleep(600)", 0.2, "STOPPED")],
+)
+def test_a_part_of_the_gpu_check_that_fails_or_hangs_fails_it(code, seconds, verdict, capsys):
+    driver = runpy.run_path(ROOT / "benchmarks/gpu/run.py")
+    part = driver["Part"]("part", ["-c", code])
+    assert not driver["run_parts"]([part], 1, time.monotonic() + seconds)
+    assert verdict in capsys.readouterr().out

@@ -30,3 +30,10 @@ def test_a_wheel_built_from_the_sdist_runs_the_quick_suite_elsewhere(tmp_path):
     stored = stages("runs/quick")
     assert spinbench("run", "suites/quick.toml", "--only", "seed=0").stdout == first.stdout
     assert stages("runs/quick") == stored
+
+
+def test_make_quick_installs_no_extras(tmp_path):
+    command = ["make", "-C", ROOT, "--dry-run", "quick", f"VENV={tmp_path / 'venv'}"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    (install,) = [line for line in lines if "pip install" in line]
+    assert install.endswith("--editable .")

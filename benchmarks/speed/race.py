@@ -14,6 +14,7 @@ import torch
 from contenders import Work
 
 from spinbench.execution.allocator import keeping_freed_memory
+from spinbench.execution.device import computing_on
 
 # Long enough for the threads of the contender before to stop spinning.
 _PAUSE_SECONDS = 0.02
@@ -21,12 +22,16 @@ _PAUSE_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class Entrant:
+    """A contender: how to set its work up, and whether it gets spinbench's allocator settings."""
+
     prepare: Callable[[torch.device], Work]
     keeps_memory: bool = True
 
 
 @dataclass
 class Timing:
+    """What was measured of one contender."""
+
     first: float = 0.0
     """The seconds of the first call, which include any compiling."""
     seconds: list[float] = field(default_factory=list)
@@ -60,10 +65,9 @@ def race(entrants: Mapping[str, Entrant], device: torch.device, rounds: int) -> 
 
 def _serve(entrant: Entrant, device: torch.device, lane: Connection) -> None:
     warnings.filterwarnings("ignore", "This DataLoader will create")
-    # torch's default lets convolutions alone use TF32.
-    torch.backends.cudnn.allow_tf32 = False
     torch.manual_seed(0)
-    with keeping_freed_memory() if entrant.keeps_memory else nullcontext():
+    # Every contender has the switches that a stage of `spinbench run` has.
+    with computing_on(device), keeping_freed_memory() if entrant.keeps_memory else nullcontext():
         work = entrant.prepare(device)
         try:
             while True:

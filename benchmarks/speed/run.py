@@ -5,26 +5,26 @@ rounds, with their quartiles. Ratios are medians of the ratios within each round
 """
 
 import argparse
-import math
 import os
 import statistics
 from dataclasses import replace
 from functools import partial
 
 import torch
-from contenders import BATCH_SIZE, DRAWS, Case, peer, product
+from contenders import Case, peer, product
 from race import Entrant, race
 
 from spinbench.execution.allocator import keeping_freed_memory
-from spinbench.execution.device import choose_device, environment
+from spinbench.execution.device import choose_device, computing_on, environment
 from spinbench.registry.registry import Registry
 
+MNIST, CIFAR = (1, 28, 28), (3, 32, 32)
 CASES = {
-    "mlp-step": Case("step", "mlp", 5632),
-    "resnet-step": Case("step", "resnet20", 128),
-    "mlp-epoch": Case("epoch", "mlp", 5632),
-    "mlp-predict": Case("predict", "mlp", 10_000),
-    "resnet-predict": Case("predict", "resnet20", 128),
+    "mlp-step": Case("step", "mlp", 5632, MNIST),
+    "resnet-step": Case("step", "resnet20", 128, CIFAR),
+    "mlp-epoch": Case("epoch", "mlp", 5632, MNIST),
+    "mlp-predict": Case("predict", "mlp", 10_000, MNIST),
+    "resnet-predict": Case("predict", "resnet20", 128, CIFAR),
 }
 # Many short rounds, as a shared machine's speed drifts. Fewer where one round is long.
 ROUNDS = {"mlp-epoch": 7, "mlp-predict": 7, "resnet-predict": 5, "growth": 5}
@@ -62,8 +62,7 @@ def compare(title: str, lanes: dict[str, tuple[Case, Entrant]], device, rounds: 
     reference = None
     for name, timing in timings.items():
         case = lanes[name][0]
-        passes = math.ceil(case.rows / BATCH_SIZE) * (DRAWS if case.work == "predict" else 1)
-        times = [1000 * seconds / passes for seconds in timing.seconds]
+        times = [1000 * seconds / case.passes for seconds in timing.seconds]
         reference = reference or times
         low, median, high = statistics.quantiles(times, method="inclusive")
         ratio = statistics.median(a / b for a, b in zip(times, reference, strict=True))
@@ -76,7 +75,7 @@ def compare(title: str, lanes: dict[str, tuple[Case, Entrant]], device, rounds: 
 
 def profile(title: str, case: Case, device) -> None:
     """The operations that take most of spinbench's own time."""
-    with keeping_freed_memory():
+    with computing_on(device), keeping_freed_memory():
         work = product(case, device, "gaussian")
         work()
         with torch.profiler.profile() as profiler:
@@ -125,7 +124,8 @@ def main() -> None:
         least = 0 if device == torch.device("cpu") else _ACCELERATOR_ROWS
         return replace(case, rows=options.rows or max(case.rows, least))
 
-    print(", ".join(f"{key} {value}" for key, value in environment(device).items()))
+    with computing_on(device):
+        print(", ".join(f"{key} {value}" for key, value in environment(device).items()))
     for table in options.only:
         if options.profile:
             if table in CASES:

@@ -68,7 +68,7 @@ def computing_on(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def own_randomness(cuda: bool = False) -> Iterator[None]:
+def own_randomness() -> Iterator[None]:
     """Gives the caller's random state back, since stages seed torch's global generators.
 
     It never starts CUDA, and it reads the generators on the host, so it touches no GPU.

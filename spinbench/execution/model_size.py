@@ -24,7 +24,8 @@ def operations_per_row(model: Model, info: DataInfo) -> int | None:
             network = model.build(info).eval().to("meta")
         with FlopCounterMode(display=False) as counter, torch.no_grad():
             network(torch.empty(1, *info.input_shape, dtype=dtype, device="meta"))
-    except Exception:
+    except (Exception, SystemExit):
+        # If the model is at fault, its stages will fail in the same way, with a log.
         return None
     weights = sum(parameter.numel() for parameter in network.parameters())
     return max(int(counter.get_total_flops()), 2 * weights)

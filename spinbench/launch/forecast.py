@@ -56,12 +56,17 @@ class Work:
         return self.epochs * math.ceil(self.rows["train"] / batch_size)
 
     @property
+    def scored_rows(self) -> int:
+        """The rows that it scores, each counted once for every draw of the weights."""
+        if self.stage.kind != "evaluate":
+            return 0
+        experiment = self.stage.experiment
+        draws = experiment.settings.evaluate.samples if experiment.prior else 1
+        return draws * (sum(self.rows.values()) - self.rows["train"])
+
+    @property
     def operations(self) -> int:
-        passes = _PASSES_PER_TRAINING_ROW * self.epochs * self.rows["train"]
-        if self.stage.kind == "evaluate":
-            experiment = self.stage.experiment
-            draws = experiment.settings.evaluate.samples if experiment.prior else 1
-            passes += draws * (sum(self.rows.values()) - self.rows["train"])
+        passes = _PASSES_PER_TRAINING_ROW * self.epochs * self.rows["train"] + self.scored_rows
         return passes * (self.operations_per_row or 0)
 
     def seconds_on(self, hardware: Hardware) -> float:
