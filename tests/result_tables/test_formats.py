@@ -12,13 +12,10 @@ from scipy import stats
 from spinbench import InputError
 from spinbench.result_tables.formats import render
 from spinbench.result_tables.statistics import mean_and_margin
+from support.programs import compile_latex
+from support.rows import made_up_rows as rows
 
 HOSTILE = r"=a|b <i>*c*</i> [d](e) _f_ 5% & \g{h} #$^~"
-
-
-def rows(label="gaussian", nlls=(0.1, 0.2, 0.3), **more):
-    common = {"suite": "s", "benchmark": "b", "label": label, "status": "ok", **more}
-    return [{**common, "seed": seed, "nll": nll} for seed, nll in enumerate(nlls)]
 
 
 def test_the_known_interval():
@@ -35,8 +32,7 @@ def test_intervals_match_scipy(values):
 
 
 def test_a_failed_seed_is_shown_not_averaged_away():
-    results = rows(nlls=(0.1, 0.3, None))
-    results[2]["status"] = "diverged in fit"
+    results = rows(values=(0.1, 0.3, None))
     table = render(results, "table")
     assert "2/3  0.2000 ±1.2706" in table
     assert "gaussian, seed 2: diverged in fit" in table
@@ -45,7 +41,9 @@ def test_a_failed_seed_is_shown_not_averaged_away():
 @given(st.integers(1, 150), st.floats(1e-6, 1e9), st.integers(1, 9))
 def test_a_table_fits_100_columns(length, size, columns):
     metrics = {f"metric_{index}": size for index in range(columns)}
-    table = render(rows("x" * length, (size, 2 * size), **metrics), "table", ["nll", *metrics])
+    table = render(
+        rows("x" * length, (size, 2 * size), metrics=metrics), "table", ["nll", *metrics]
+    )
     assert max(map(cell_len, table.splitlines())) <= 100
     assert table.count("x") % length == 0
     assert all(name in table for name in metrics)
@@ -68,8 +66,30 @@ def test_users_text_stays_text():
     ) in render(results, "latex")
 
 
+@pytest.mark.parametrize("style", ["table", "markdown", "latex", "csv", "json"])
+@pytest.mark.parametrize("flag", ["shortened", "unconverged", "chance-level", "negative-kl"])
+def test_every_format_names_a_flag_on_its_own_row(style, flag):
+    text = render(rows("sound") + rows("odd", flags=(flag,)), style)
+    if style == "json":
+        text = "\n".join(map(str, json.loads(text)))
+    lines = {label: [x for x in text.splitlines() if label in x] for label in ("sound", "odd")}
+    assert {flag in line for line in lines["odd"]} == {True}
+    assert {flag in line for line in lines["sound"]} == {False}
+
+
+def test_a_run_that_is_shortened_throughout_says_so_in_its_title():
+    assert render(rows(flags=("shortened",)), "table").startswith("s: b [shortened]\n")
+
+
+def test_latex_with_long_labels_and_many_wide_columns_fits_a_plain_article():
+    metrics = {f"auroc_entropy/a_long_name_{n}": -12345.6 * n for n in range(9)}
+    labels = [HOSTILE, "M" * 120, "先" * 30, *(f"prior {n}" for n in range(30))]
+    results = [row for label in labels for row in rows(label, (0.1, 0.2, None), metrics=metrics)]
+    compile_latex(render(results, "latex", ["nll", *metrics]))
+
+
 def test_csv_keeps_numbers_exact():
-    (row,) = csv.DictReader(io.StringIO(render(rows(nlls=[-1 / 3]), "csv")))
+    (row,) = csv.DictReader(io.StringIO(render(rows(values=[-1 / 3]), "csv")))
     assert float(row["nll"]) == -1 / 3
 
 

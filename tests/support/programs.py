@@ -1,8 +1,11 @@
 """Programs from outside Python. A test skips without one, unless CI says that it must be there."""
 
 import os
+import re
 import shutil
+import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -33,3 +36,14 @@ def browser_page(file, width=1280, scheme="light"):
         yield page
         browser.close()
     assert problems == []
+
+
+def compile_latex(body):
+    """Compiles tables in a plain article, and fails if any runs over the line or the page."""
+    document = f"\\documentclass{{article}}\\begin{{document}}\n{body}\n\\end{{document}}"
+    Path("paper.tex").write_text(document, encoding="utf-8")
+    command = [program("pdflatex"), "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    compiled = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    assert compiled.returncode == 0, compiled.stdout
+    overflows = re.findall("Overfull.*|Float too large.*", compiled.stdout)
+    assert overflows == [], overflows
