@@ -14,8 +14,9 @@ from spinbench.leaderboard import rules
 from spinbench.leaderboard.board import read_board
 from spinbench.leaderboard.claims import spell
 from spinbench.leaderboard.entry import Entry
-from spinbench.leaderboard.published import reported
-from spinbench.leaderboard.standings import differences_from, scores_of
+from spinbench.leaderboard.published import reported_figure
+from spinbench.leaderboard.significance import differences_from
+from spinbench.leaderboard.standings import scores_of
 from spinbench.result_tables.statistics import mean_and_margin
 from spinbench.result_tables.summary import spell_estimate
 
@@ -39,8 +40,14 @@ def estimate(entry: Entry, metric: str) -> str:
     values = [run.metrics[metric] for run in entry.finished if metric in run.metrics]
     if not values:
         return ""
-    seeds = f" ({len(values)}/{len(entry.runs)})" * (len(values) < len(entry.runs))
-    return spell_estimate(*mean_and_margin(values, entry.test_ratio)) + seeds
+    text = spell_estimate(*mean_and_margin(values, entry.test_ratio))
+    return text if len(values) == len(entry.runs) else f"{text} ({len(values)}/{len(entry.runs)})"
+
+
+def name(entry: Entry) -> str:
+    """Its label, with its flags. The page's text says which suites are shortened."""
+    flags = [flag for flag in entry.flags if flag != "shortened"]
+    return f"`{entry.label}` ({', '.join(flags)})" if flags else f"`{entry.label}`"
 
 
 def differences(entries: Sequence[Entry], label: str) -> list[str]:
@@ -53,15 +60,6 @@ def differences(entries: Sequence[Entry], label: str) -> list[str]:
     ]
 
 
-def as_reported(entry: Entry, metric: str) -> str:
-    plugins = entry.plugins
-    for row in reported().get((plugins.task.name, plugins.model.name), []):
-        sparsity = float(row["sparsity"]) if "sparsity" in row else None
-        if plugins.prior and (row["prior"], sparsity) == (plugins.prior.name, entry.sparsity):
-            return row[metric]
-    return ""
-
-
 def comparison(
     entries: Sequence[Entry],
     metrics: Sequence[str],
@@ -72,11 +70,13 @@ def comparison(
     entries = sorted(
         entries, key=lambda e: (np.mean([r.metrics["nll"] for r in e.finished] or np.inf), e.label)
     )
-    columns = {"Entry": [f"`{entry.label}`" for entry in entries]}
+    columns = {"Entry": list(map(name, entries))}
     for metric in metrics:
         columns[_TITLES[metric]] = [estimate(entry, metric) for entry in entries]
     for metric in published:
-        columns[f"{_TITLES[metric]}, reported"] = [as_reported(entry, metric) for entry in entries]
+        columns[f"{_TITLES[metric]}, reported"] = [
+            reported_figure(entry, metric) or "" for entry in entries
+        ]
     for label in against:
         columns[f"NLL less `{label}`"] = differences(entries, label)
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
@@ -93,7 +93,7 @@ def stacked(entries: Sequence[Entry], per: str, **arguments: Sequence[str]) -> R
             if its_value in (value, None)
         ]
         header, *rows = comparison(own, **arguments)
-        body += [[str(value) * (number == 0), *row] for number, row in enumerate(rows)]
+        body += [["" if number else str(value), *row] for number, row in enumerate(rows)]
     return [[per, *header], *body]
 
 

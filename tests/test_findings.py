@@ -43,9 +43,9 @@ def test_a_stacked_table_pairs_entries_within_their_own_data_set():
 
 
 def test_a_table_by_kl_weight_pairs_like_with_like_and_repeats_the_baseline(tmp_path):
-    scores = {("a", 0.1): 1.0, ("b", 0.1): 1.25, ("a", 1.0): 3.0, ("b", 1.0): 2.5}
+    scores = {("a", 0.1): 1.0, ("b", 0.1): 1.25, ("a", 1.0): 1.5, ("b", 1.0): 1.25}
     write_board(
-        made_up_entry("dense", [2.0, 2.0], prior=None, suite="s", fit_keys=[]),
+        made_up_entry("dense", [1.375, 1.375], prior=None, suite="s", fit_keys=[]),
         *(
             made_up_entry(f"{name} kl_weight={w}", [nll, nll], fit={"kl_weight": w}, suite="s")
             for (name, w), nll in scores.items()
@@ -57,9 +57,9 @@ def test_a_table_by_kl_weight_pairs_like_with_like_and_repeats_the_baseline(tmp_
     assert re.findall(r"^\| (\S*) \| `(\w+)` \| \**([-+][\d.]+)?", table, re.M) == [
         ("0.1", "a", ""),
         ("", "b", "+0.2500"),
-        ("", "dense", "+1.0000"),
-        ("1.0", "dense", "-1.0000"),
-        ("", "b", "-0.5000"),
+        ("", "dense", "+0.3750"),
+        ("1.0", "b", "-0.2500"),
+        ("", "dense", "-0.1250"),
         ("", "a", ""),
     ]
 

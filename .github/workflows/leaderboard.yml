@@ -26,6 +26,8 @@ jobs:
           pip install filelock jinja2 matplotlib numpy pydantic rich scipy typer
       - run: spinbench leaderboard validate
       - run: spinbench leaderboard build --out site
+        env:
+          SPINBENCH_REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
       - uses: actions/upload-pages-artifact@v3
         with:
           path: site

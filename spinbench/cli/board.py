@@ -40,7 +40,7 @@ def add(
 
 @app.command()
 def validate(board: Board = _BOARD) -> None:
-    """Check every entry's format, ranges and seeds, and look for duplicates."""
+    """Check every entry's format, figures, seeds and command, and look for duplicates."""
     from spinbench.leaderboard.board import read_board
 
     print(f"{board}: {len(read_board(board.expanduser()))} entries, all valid.")
@@ -50,6 +50,14 @@ def validate(board: Board = _BOARD) -> None:
 def build(
     board: Board = _BOARD,
     out: Annotated[Path, Option(metavar="DIR", help="Where the site goes.")] = Path("site"),
+    repository: Annotated[
+        str | None,
+        Option(
+            metavar="URL",
+            envvar="SPINBENCH_REPOSITORY",
+            help="The address of the source, for the pages on installing and citing.",
+        ),
+    ] = None,
 ) -> None:
     """Write the board as a static site."""
     from spinbench.errors import InputError
@@ -59,7 +67,7 @@ def build(
     board, out = board.expanduser(), out.expanduser()
     if out.resolve().is_relative_to(board.resolve()):
         raise InputError(f"--out: {out} is within the board. Choose a folder beside it.")
-    build_site(list(read_board(board).values()), out)
+    build_site(list(read_board(board).values()), out, repository)
     print(out / "index.html")
 
 
@@ -74,8 +82,13 @@ def verify(
         list[int] | None, Option(metavar="N", help="A seed to run.  [default: all with a result]")
     ] = None,
     tolerance: Annotated[
-        float, Option(metavar="SHARE", min=0, help="The relative difference that still agrees.")
-    ] = 0.05,
+        float | None,
+        Option(
+            metavar="SHARE",
+            min=0,
+            help="The relative difference that still agrees.  [default: by the seeds' spread]",
+        ),
+    ] = None,
     device: Device = "auto",
     plugins: Plugins = None,
 ) -> None:
@@ -95,13 +108,11 @@ def verify(
     from spinbench.suite.flags import parse_assignments
 
     claimed = read_entry(file.expanduser())
-    flags, ran = (
-        claimed.command_options,
-        [run.seed for run in claimed.runs if run.status != "missing"],
-    )
+    options = claimed.command_options
+    ran = [run.seed for run in claimed.runs if run.status != "missing"]
     if not ran or not {*(seed or ())} <= {*ran}:
         raise InputError(f"{file}: has results for the seeds {ran}. Choose among them.")
-    assignments = parse_assignments(value for flag, value in flags if flag == "--set")
+    assignments = parse_assignments(value for option, value in options if option == "--set")
     request = Request(
         file,
         out or Path("runs", f"verify-{claimed.file_stem}"),
@@ -109,11 +120,13 @@ def verify(
         {"seed": seed or ran},
         # A name of its own, so that a run folder keeps the rows that it has.
         {**assignments, "name": f"verify-{claimed.id}"},
-        limit=next((int(value) for flag, value in flags if flag == "--limit"), None),
+        limit=next((int(value) for option, value in options if option == "--limit"), None),
         plugins=tuple(plugins or ()),
         document={},
     )
     session = Session(request)
+    # An older entry may have read the same rows in another order.
+    session.catalog.recognize(value for run in claimed.runs for value in run.data.values())
     launch(session, Resources(device))
     again = next(e for e in entries_of(session.folder) if e.suite == session.suite.name)
     print(*aligned(["seed", "entry", "now", "difference"], differences(claimed, again)), sep="\n")

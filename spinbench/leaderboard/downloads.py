@@ -1,61 +1,87 @@
 """The board as JSON, CSV, Markdown and LaTeX."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Iterator, Sequence
 
-from spinbench.leaderboard import rules
-from spinbench.leaderboard.claims import full_title, spell
-from spinbench.leaderboard.entry import Entry
+from spinbench.leaderboard import rules, titles
+from spinbench.leaderboard.claims import spell, spell_rank
+from spinbench.leaderboard.columns import columns_of, marks_of, table_marks
+from spinbench.leaderboard.entry import Entry, Run
 from spinbench.leaderboard.standings import Table
-from spinbench.result_tables.formats import render, render_summaries
+from spinbench.result_tables.formats import csv_text, render_summaries
+from spinbench.result_tables.marks import legend, marked
+from spinbench.result_tables.rows import with_all_columns
 from spinbench.result_tables.summary import Summary
 
-_ROWS_ON_A_PAGE = 35
+_PLACE_COLUMNS = ("table", "position", "rank_low", "rank_high")
 
 
-def downloads(entries: Iterable[Entry], tables: Sequence[Table]) -> dict[str, str]:
-    rows = [row for entry in entries for row in _rows(entry)]
-    summaries = [part for table in tables for part in _summaries(table)]
+def downloads(tables: Sequence[Table]) -> dict[str, str]:
+    """The text of each file, by its name."""
+    rows = with_all_columns([row for table in tables for row in _rows(table)])
+    for row in rows:
+        for column in _PLACE_COLUMNS:
+            row[column] = row.pop(column)  # after the columns that `spinbench results` has
+    summaries = list(map(_summary, tables))
     return {
-        "results.json": render(rows, "json"),
-        "results.csv": render(rows, "csv"),
+        "results.json": json.dumps(rows, indent=1),
+        "results.csv": csv_text(rows),
         "results.md": render_summaries(summaries, "markdown"),
         "results.tex": render_summaries(summaries, "latex"),
     }
 
 
-def columns_of(table: Table) -> list[str]:
-    return [name for name in rules.COLUMNS if any(name in s.metrics for s in table.standings)]
-
-
-def _rows(entry: Entry) -> Iterator[dict[str, object]]:
-    """As `spinbench results` gives them."""
+def _result_row(entry: Entry, run: Run) -> dict[str, object]:
+    """One seed of an entry, with the columns of `spinbench results`."""
     plugins = entry.plugins
-    for run in entry.runs:
-        yield {
-            "sparsity": None if entry.sparsity == "max" else entry.sparsity,
-            **run.metrics,
-            **entry.model_dump(include={"suite", "protocol", "label", "partial", "benchmark"}),
-            **entry.model_dump(include={"data_dependent", "candidates"}),
-            **run.model_dump(include={"seed", "status", "seconds", "still_improving", "tuned"}),
-            **{kind: getattr(plugins, kind).name for kind in ("task", "model", "method")},
-            "prior": plugins.prior and plugins.prior.name,
-        }
+    return {
+        "sparsity": None if entry.sparsity == "max" else entry.sparsity,
+        **run.metrics,
+        **entry.model_dump(include={"suite", "protocol", "label", "partial", "benchmark"}),
+        **entry.model_dump(include={"data_dependent", "candidates"}),
+        **run.model_dump(include={"seed", "status", "seconds", "still_improving", "tuned"}),
+        **{kind: getattr(plugins, kind).name for kind in ("task", "model", "method")},
+        "prior": plugins.prior and plugins.prior.name,
+        "flags": ", ".join(entry.flags_of_seed(run)),
+    }
 
 
-def _summaries(table: Table) -> Iterator[Summary]:
+def _rows(table: Table) -> Iterator[dict[str, object]]:
+    definition = titles.definition(table)
+    for standing in table.standings:
+        rank = standing.rank
+        place = (rank.position, rank.low, rank.high) if rank else (None, None, None)
+        own = dict(zip(_PLACE_COLUMNS, (definition, *place), strict=True))
+        for run in standing.entry.runs:
+            yield {**_result_row(standing.entry, run), "label": standing.name, **own}
+
+
+def _summary(table: Table) -> Summary:
     columns = [rules.RANKED_BY, *columns_of(table)[:2]]
     body = [
         [
-            standing.entry.label + " *" * bool(standing.entry.data_dependent),
-            str(standing.rank or "-"),
+            marked(standing.name, marks_of(table, standing)),
+            spell_rank(standing.rank),
             f"{len(standing.entry.finished)}/{len(standing.entry.runs)}",
             *(spell(standing.metrics.get(name)) for name in columns),
-            "-" if standing.seconds is None else f"{standing.seconds:.0f}",
         ]
         for standing in table.standings
     ]
-    header = ["entry", "rank", "seeds", *columns, "seconds"]
-    notes = ["Means ± the half-width of the 95 % t interval.", "* the prior has seen the data."]
-    for start in range(0, len(body), _ROWS_ON_A_PAGE):
-        title = full_title(table) + " (continued)" * bool(start)
-        yield Summary(title, header, body[start : start + _ROWS_ON_A_PAGE], notes)
+    notes = [
+        "Means ± the half-width of the 95 % t interval.",
+        "A rank is the position by mean NLL, with its 95 % interval.",
+        *legend(table_marks(table)),
+    ]
+    names_by_remark: dict[str, list[str]] = {}
+    for standing in table.standings:
+        remarks = list(standing.unusual)
+        if standing.entry.candidates > 1:
+            remarks.append(f"the best of {standing.entry.candidates} by validation NLL")
+        if standing.unranked:
+            remarks.append(f"not ranked ({standing.unranked})")
+        for remark in remarks:
+            names_by_remark.setdefault(remark, []).append(standing.name)
+    notes += [f"{', '.join(names)}: {remark}." for remark, names in names_by_remark.items()]
+    details = [*titles.model_options(table), *titles.conditions(table), *titles.cautions(table)]
+    title = f"{titles.title(table)} ({', '.join(details)})"
+    return Summary(title, ["entry", "rank", "seeds", *columns], body, notes)

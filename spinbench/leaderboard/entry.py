@@ -13,8 +13,10 @@ from spinbench.leaderboard import rules
 from spinbench.leaderboard.added_settings import unused_additions
 from spinbench.leaderboard.privacy import local_paths
 from spinbench.options import Options
+from spinbench.result_tables.flags import FLAGS, flags_of
 from spinbench.settings import Settings
 from spinbench.store.files import slug
+from spinbench.store.records import Chance
 
 FORMAT = 1
 COMMAND_START = ["spinbench", "run", "blank"]
@@ -155,6 +157,23 @@ class Entry(Options):
         if any(f"fit.{key}" in table or "fit" in table for table in self.tune.values()):
             return "tuned"
         return getattr(self.settings.fit, key) if key in self.fit_keys else None
+
+    def flags_of_seed(self, run: Run) -> tuple[str, ...]:
+        """The flags that the seed was submitted with, and those that its own figures call for."""
+        if run.flags is not None or run.status != "ok":
+            raised = {*(run.flags or ()), *flags_of(run.metrics)}
+            return tuple(flag for flag in FLAGS if flag in raised)
+        task = self.plugins.task
+        listed = task.options.get("classes")
+        classes = len(listed) if isinstance(listed, list) else rules.CLASSES.get(task.name)
+        chance = Chance.of_classes(classes) if classes else None
+        return flags_of(run.metrics, shortened=self.shortened, chance=chance)
+
+    @cached_property
+    def flags(self) -> list[str]:
+        """The flags that any of its seeds has."""
+        raised = {flag for run in self.runs for flag in self.flags_of_seed(run)}
+        return [flag for flag in FLAGS if flag in raised]
 
     @cached_property
     def finished(self) -> list[Run]:

@@ -1,85 +1,143 @@
-"""Which entries may be ranked together."""
+"""Which entries may be ranked together.
+
+Entries share a table when they have the same *set-up* (data, network and protocol) and agree in the
+*terms* of their fits (length, KL term and draws), as far as their methods have those terms.
+"""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from spinbench.hashing import digest
-from spinbench.leaderboard.entry import Entry
+from spinbench.leaderboard import rules
+from spinbench.leaderboard.entry import Entry, Run
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The conditions of a fit. None means that a condition does not apply to the method."""
+
+    epochs: int | str | None = None
+    passes: int | str | None = None
+    kl: str | None = None
+    kl_weight: float | str | None = None
+    draws: int | None = None
+    shortened: bool | None = None
+
+    def stated(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value is not None}
 
 
 @dataclass
 class Group:
-    """`terms` are the conditions of the fit that its entries share. None: nobody reads the key."""
+    """The entries of one table, and the terms that they share."""
 
-    terms: dict[str, Any]
+    key: str
+    terms: Terms
     entries: list[Entry] = field(default_factory=list)
-    _fingerprints: dict[int, str] = field(default_factory=dict)
-    _dense: set[str] = field(default_factory=set)
+    _data_by_seed: dict[int, str] = field(default_factory=dict)
 
-    def admits(self, entry: Entry, terms: dict[str, Any]) -> bool:
-        if any(value is not None and value != self.terms[key] for key, value in terms.items()):
+    def admits(self, entry: Entry, terms: Terms) -> bool:
+        if any(value not in (None, getattr(self.terms, key)) for key, value in vars(terms).items()):
             return False
-        if any(self._fingerprints.get(s, value) != value for s, value in _by_seed(entry).items()):
-            return False
-        # A baseline with no fit belongs beside the entries whose dense network it is.
-        return terms["epochs"] is not None or _dense_key(entry) in self._dense
+        own = _data_by_seed(entry)
+        return all(self._data_by_seed.get(seed, data) == data for seed, data in own.items())
 
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)
-        self._fingerprints |= _by_seed(entry)
-        self._dense.add(_dense_key(entry))
+        self._data_by_seed |= _data_by_seed(entry)
 
 
 def like_with_like(entries: Iterable[Entry]) -> list[Group]:
-    """A baseline that has no KL weight, or no fit, joins every table that it fits."""
-    benchmarks: dict[str, list[Group]] = {}
-    termed = [(entry, _terms(entry)) for entry in entries]
-    termed.sort(key=lambda pair: (list(pair[1].values()).count(None), pair[0].id))
-    for entry, terms in termed:
-        groups = benchmarks.setdefault(_benchmark_key(entry), [])
-        homes = [group for group in groups if group.admits(entry, terms)]
-        if not homes:
-            groups.append(Group(terms))
-        for group in homes or groups[-1:]:
+    """The groups of entries. One that lacks a term, as baselines do, joins every group it fits."""
+    by_set_up: dict[str, list[Group]] = {}
+    with_terms = [(entry, terms_of(entry)) for entry in entries]
+    # Entries with the most terms found the groups, so that the others find them there.
+    with_terms.sort(key=lambda pair: (-len(pair[1].stated()), pair[0].id))
+    for entry, terms in with_terms:
+        set_up = digest(set_up_of(entry))
+        groups = by_set_up.setdefault(set_up, [])
+        fitting = [group for group in groups if group.admits(entry, terms)]
+        if not fitting:
+            with_other_data = sum(group.terms == terms for group in groups)
+            fitting = [Group(digest([set_up, terms.stated(), with_other_data]), terms)]
+            groups += fitting
+        for group in fitting:
             group.add(entry)
-    return [group for groups in benchmarks.values() for group in groups]
+    return [group for groups in by_set_up.values() for group in groups]
 
 
-def _terms(entry: Entry) -> dict[str, Any]:
-    terms = {key: entry.fit_value(key) for key in ("epochs", "passes", "kl", "kl_weight")}
-    if "batch_size" in entry.fit_keys:
-        # Run folders of the first release knew no `passes`, and made one.
-        terms["passes"] = terms["passes"] or entry.settings.fit.passes
-    return {**terms, "shortened": entry.shortened if terms["epochs"] else None}
-
-
-def _benchmark_key(entry: Entry) -> str:
-    """Augmentation, input size and the averaging of draws are as much the protocol as its name."""
+def set_up_of(entry: Entry) -> dict[str, Any]:
+    """What all the entries of a table have in common, by the name that a message gives it."""
     task, settings = entry.plugins.task, entry.settings
-    return digest(
-        [
-            *(
-                task.name,
-                _scored(entry.data) if entry.data else task.options,
-                entry.partial,
-                entry.test_ratio > 0,
-            ),
-            *(entry.plugins.model.model_dump(), entry.protocol, settings.evaluate.average),
-            *(settings.augment.model_dump(), settings.inputs.model_dump()),
-        ]
+    return {
+        "the task": task.name,
+        "the data": [_scored(entry.data) if entry.data else task.options, entry.test_ratio > 0],
+        "partial data": entry.partial,
+        "the model": entry.plugins.model.model_dump(),
+        "the protocol": entry.protocol,
+        "evaluate.average": settings.evaluate.average,
+        **{
+            f"{table}.{key}": value
+            for table in ("dense", "augment", "inputs")
+            for key, value in getattr(settings, table).model_dump().items()
+        },
+    }
+
+
+def terms_of(entry: Entry) -> Terms:
+    epochs, passes = entry.fit_value("epochs"), entry.fit_value("passes")
+    if passes is None and "batch_size" in entry.fit_keys:
+        # Run folders of the first release knew no `passes`, and made one.
+        passes = entry.settings.fit.passes
+    if entry.plugins.prior is None:
+        as_long_as_dense = (epochs, passes) == (
+            entry.settings.dense.epochs,
+            entry.settings.dense.passes,
+        )
+        if epochs is None or as_long_as_dense or entry.suite == rules.CONTEST:
+            # Such a baseline is a yardstick for every way of fitting a prior on this set-up.
+            return Terms()
+    return Terms(
+        epochs=epochs,
+        passes=passes,
+        kl=entry.fit_value("kl"),
+        kl_weight=entry.fit_value("kl_weight"),
+        draws=entry.settings.evaluate.samples if entry.plugins.prior else None,
+        shortened=entry.shortened if epochs else None,
     )
 
 
+def why_apart(entry: Entry, other: Entry) -> list[str]:
+    """What keeps two entries out of one table, each as a name with both values where they help."""
+    ours, theirs = set_up_of(entry), set_up_of(other)
+    own_terms, other_terms = terms_of(entry).stated(), terms_of(other).stated()
+    for key in sorted(own_terms.keys() & other_terms.keys() - {"shortened"}):
+        name = "evaluate.samples" if key == "draws" else f"fit.{key}"
+        ours[name], theirs[name] = own_terms[key], other_terms[key]
+    reasons = []
+    for name in {**ours, **theirs}:
+        own, published = ours.get(name, "default"), theirs.get(name, "default")
+        if own != published:
+            is_short = not isinstance(own, dict | list)
+            reasons.append(f"{name} ({own} here, {published} there)" if is_short else name)
+    own_data, other_data = _data_by_seed(entry), _data_by_seed(other)
+    if not reasons and any(other_data.get(seed, data) != data for seed, data in own_data.items()):
+        return ["the data"]
+    return reasons or ["the method"]
+
+
+def ood_set(run: Run) -> str | None:
+    """The fingerprint of the out-of-distribution set that the run's headline AUROC is for."""
+    return run.data.get("ood-0")
+
+
 def _scored(data: dict[str, str]) -> dict[str, str]:
-    """The NLL does not depend on the OOD sets."""
-    return {role: value for role, value in data.items() if not role.startswith("ood")}
+    """The fingerprints of the data that the NLL depends on."""
+    return {role: value for role, value in data.items() if not role.startswith(("ood", "shift"))}
 
 
-def _by_seed(entry: Entry) -> dict[int, str]:
-    varying = entry.runs if entry.data_differ_by_seed else []
-    return {run.seed: digest(_scored(run.data)) for run in varying if run.data}
-
-
-def _dense_key(entry: Entry) -> str:
-    return entry.settings.dense.model_dump_json()
+def _data_by_seed(entry: Entry) -> dict[int, str]:
+    if not entry.data_differ_by_seed:
+        return {}
+    return {run.seed: digest(_scored(run.data)) for run in entry.runs if run.data}

@@ -1,10 +1,42 @@
 """The constants of the board."""
 
+from dataclasses import dataclass, field
+
 RANKED_BY = "nll"
 SIGNIFICANCE = 0.05
 
-REFERENCES = {"gaussian": ("mean-field", "gaussian"), "dense": ("dense", None)}
-"""What every entry is compared with, by paired differences: a method and a prior."""
+SETTLED_SEEDS = 5
+"""A table with fewer seeds is called provisional."""
+
+CONTEST = "standard"
+"""The suite whose entries answer the question on the site's first screen."""
+CONTEST_BENCHMARKS, CONTEST_SEEDS = 5, 10
+CONTEST_BASELINES = {"dense": "the plain network", "ensemble": "the ensemble"}
+
+DISQUALIFYING_FLAGS = ("chance-level", "negative-kl")
+"""An entry with one of these has no rank. Its figures say nothing about its prior."""
+
+CLASSES = {
+    **dict.fromkeys(("cifar10", "digits", "fashion-mnist", "mnist", "svhn"), 10),
+    "cifar100": 100,
+    "tiny-imagenet": 200,
+}
+"""For judging chance level in entries that were written before runs gave flags."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The settings of an entry from which a table shows every other entry's difference."""
+
+    method: str
+    prior: str | None = None
+    prior_options: dict[str, float] = field(default_factory=dict)
+
+
+REFERENCES = {
+    "gaussian": Reference("mean-field", "gaussian", {"std": 1.0}),
+    "dense": Reference("dense"),
+}
 
 COLUMNS = {
     "accuracy": "Accuracy",
@@ -15,12 +47,13 @@ COLUMNS = {
     "crps": "CRPS",
     "auroc_entropy": "OOD AUROC",
 }
-"""Shown beside the NLL. The first that a table has is plotted against cost."""
+"""The metrics that are shown beside the NLL, with their headings."""
 
 SHARES = {
     *("accuracy", "pixel_accuracy", "miou", "fwiou", "ece", "ece_scaled", "aurc", "coverage95"),
     *("auroc_msp", "auroc_entropy", "auroc_mi", "fpr95", "sparsity", "active_share"),
 }
+"""The metrics that lie between 0 and 1."""
 NOT_NEGATIVE = {"rmse", "crps", "brier", "temperature", "nll_scaled"}
 
 CITATION = "Empirical Priors for Bayesian Neural Networks via Weight Pruning, OpenReview ZB1UGu55EM"

@@ -1,4 +1,7 @@
-"""Paired t tests over seeds. A value that a seed lacks is NaN."""
+"""Paired t tests over seeds, and the ranks that follow from them.
+
+Scores are arrays with a row for each entry and a column for each seed. A missing score is NaN.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,19 +10,49 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
 
+from spinbench.leaderboard.rules import SIGNIFICANCE
+
 Array = NDArray[Any]
+POWER = 0.8
+MOST_SEEDS = 1000
 
 
 @dataclass(frozen=True)
-class Differences:
-    """For each row: NaN where it shares too few seeds with the reference."""
+class PairedTests:
+    """A paired test for each row. A row that shares under two seeds with the reference has NaN."""
 
     mean: Array
     margin: Array
     p: Array
+    seeds: Array
+    spread: Array
+    """The standard deviation of one seed's difference."""
 
 
-def paired(rows: Array, reference: Array, test_ratio: float = 0.0) -> Differences:
+@dataclass(frozen=True)
+class Difference:
+    """One entry's score less another's, paired by seed."""
+
+    mean: float
+    margin: float
+    """The half-width of the 95 % interval. Like `p`, it is not corrected for other comparisons."""
+    p: float
+    significant: bool
+    """After Holm's correction over all the differences from the same reference."""
+    seeds: int
+    spread: float
+
+
+@dataclass(frozen=True)
+class Rank:
+    """An entry's position by mean, and the 95 % interval of its true position."""
+
+    position: int
+    low: int
+    high: int
+
+
+def paired(rows: Array, reference: Array, test_ratio: float = 0.0) -> PairedTests:
     """Each of `rows` less `reference`, with a 95 % interval and a two-sided p value.
 
     Where splits overlap, the variance of the mean is (1/n + `test_ratio`) times that of one seed,
@@ -30,26 +63,76 @@ def paired(rows: Array, reference: Array, test_ratio: float = 0.0) -> Difference
     with np.errstate(invalid="ignore", divide="ignore"):
         mean = np.nansum(differences, 1) / count
         variance = np.nansum((differences - mean[:, None]) ** 2, 1) / (count - 1)
-        error = np.where(count > 1, np.sqrt(variance * (1 / count + test_ratio)), np.nan)
+        spread = np.sqrt(np.where(count > 1, variance, np.nan))
+        error = spread * np.sqrt(1 / count + test_ratio)
         t = np.where((mean == 0) & (count > 1), 0.0, mean / error)
-    quantiles = stdtrit(np.arange(-1, rows.shape[1]), 0.975)
-    return Differences(mean, quantiles[count] * error, 2 * stdtr(count - 1, -np.abs(t)))
+    quantile_by_count = stdtrit(np.arange(-1, rows.shape[1]), 0.975)
+    p = 2 * stdtr(count - 1, -np.abs(t))
+    return PairedTests(mean, quantile_by_count[count] * error, p, count, spread)
 
 
 def holm(p: Array) -> Array:
-    """Adjusted p values (Holm, 1979). NaN is no test, and does not count."""
+    """Adjusted p values (Holm, 1979). NaN stands for no test, and does not count."""
     order = np.argsort(p)[: np.isfinite(p).sum()]
     adjusted = np.full(len(p), np.nan)
     adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1)).clip(max=1)
     return adjusted
 
 
-def ranks(rows: Array, test_ratio: float, significance: float) -> Array:
-    """One plus the number of rows that are significantly lower, corrected over all pairs."""
-    p_values, losers = [np.empty(0)], [np.empty(0, np.int32)]
-    for index in range(len(rows) - 1):
-        later = paired(rows[index + 1 :], rows[index], test_ratio)
-        p_values.append(later.p)
-        losers.append(np.where(later.mean > 0, np.arange(index + 1, len(rows)), index).astype("i"))
-    beaten = np.concatenate(losers)[holm(np.concatenate(p_values)) < significance]
-    return 1 + np.bincount(beaten, minlength=len(rows))
+def differences_from(scores: Array, reference: int, test_ratio: float) -> list[Difference | None]:
+    """Each row less the row `reference`. None for that row, and where no test is possible."""
+    tests = paired(scores, scores[reference], test_ratio)
+    tests.p[reference] = np.nan
+    corrected = holm(tests.p)
+    return [
+        Difference(
+            mean=float(tests.mean[row]),
+            margin=float(tests.margin[row]),
+            p=float(tests.p[row]),
+            significant=bool(corrected[row] < SIGNIFICANCE),
+            seeds=int(tests.seeds[row]),
+            spread=float(tests.spread[row]),
+        )
+        if np.isfinite(corrected[row])
+        else None
+        for row in range(len(scores))
+    ]
+
+
+def significantly_lower(scores: Array, test_ratio: float) -> Array:
+    """At [i, j], whether row i is significantly lower than row j, corrected over all pairs."""
+    count = len(scores)
+    if count < 2:
+        return np.zeros((count, count), bool)
+    p = [paired(scores[row + 1 :], scores[row], test_ratio).p for row in range(count - 1)]
+    apart = np.zeros((count, count), bool)
+    apart[~np.tri(count, dtype=bool)] = holm(np.concatenate(p)) < SIGNIFICANCE
+    means = scores.mean(1)
+    lower: Array = (apart | apart.T) & (means[:, None] < means)
+    return lower
+
+
+def ranks(scores: Array, lower: Array) -> list[Rank]:
+    """The rank of each row, where all rows have every seed. Equal means share a position.
+
+    `lower` comes from `significantly_lower`. An interval leaves out as many places at each end as
+    there are rows significantly better, and worse (after Mogstad et al., 2024).
+    """
+    means = scores.mean(1)
+    positions = 1 + np.searchsorted(np.sort(means), means)
+    lows, highs = 1 + lower.sum(0), len(scores) - lower.sum(1)
+    return [Rank(*map(int, row)) for row in zip(positions, lows, highs, strict=True)]
+
+
+def seeds_needed(difference: Difference, comparisons: int, test_ratio: float) -> int | None:
+    """The seeds in all that would show a difference as large as the observed one, 4 times in 5.
+
+    The test is held to Holm's strictest level. None means more than MOST_SEEDS.
+    """
+    if difference.mean == 0:
+        return None
+    seeds = np.arange(difference.seeds + 1, MOST_SEEDS + 1)
+    threshold = stdtrit(seeds - 1, 1 - SIGNIFICANCE / comparisons / 2) + stdtrit(seeds - 1, POWER)
+    errors = difference.spread * np.sqrt(1 / seeds + test_ratio)
+    enough = seeds[abs(difference.mean) >= threshold * errors]
+    return int(enough[0]) if enough.size else None

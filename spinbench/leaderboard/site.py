@@ -1,31 +1,40 @@
 """The static site."""
 
+import re
 import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from importlib.metadata import version
 from pathlib import Path
 
 from spinbench.errors import InputError
-from spinbench.leaderboard import claims, plots, rules
-from spinbench.leaderboard.downloads import columns_of, downloads
+from spinbench.leaderboard import claims, columns, plots, published, rules, titles
+from spinbench.leaderboard.contest import contest_of
+from spinbench.leaderboard.downloads import downloads
 from spinbench.leaderboard.entry import COMMAND_START, Entry
-from spinbench.leaderboard.published import reported
 from spinbench.leaderboard.standings import Standing, Table, rank_entries
 from spinbench.pages.rendering import GENERATOR, asset, render_page
+from spinbench.result_tables.marks import MEANINGS
+from spinbench.settings import TABLES
 
-_ASSETS = ("style.css", "tables.js")
+_ASSETS = ("style.css", "tables.js", "copy.js")
+_GUIDES = ("install.html", "submit.html", "cite.html", "reported.html")
 
 
-def build_site(entries: Sequence[Entry], out: Path) -> None:
-    """An earlier site stays whole until the new one is complete. Other files in `out` stay."""
+def build_site(entries: Sequence[Entry], out: Path, repository: str | None = None) -> None:
+    """Writes the site into `out`. `repository` is the web address of the project's source.
+
+    An earlier site stays whole until the new one is complete. Other files in `out` stay.
+    """
+    if repository and not re.fullmatch(r"https?://[\w.:-]+(/[\w.~%/-]*)?", repository):
+        raise InputError(f"--repository: '{repository}' is not a web address. Give https://...")
     _refuse_foreign(out)
-    tables = rank_entries(entries)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out, prefix=".building-") as name:
         scratch = Path(name)
         (scratch / "entries").mkdir()
-        for path, text in _files(entries, tables):
+        for path, text in _files(entries, (repository or "").rstrip("/")):
             (scratch / path).write_text(text + "\n", encoding="utf-8")
         shutil.rmtree(out / "entries", ignore_errors=True)
         for made in scratch.iterdir():
@@ -34,43 +43,70 @@ def build_site(entries: Sequence[Entry], out: Path) -> None:
 
 def _refuse_foreign(out: Path) -> None:
     index = out / "index.html"
-    if index.is_file() and GENERATOR in index.read_text("utf-8", "replace"):
+    if index.is_file() and GENERATOR.encode() in index.read_bytes():
         return
-    ours = ("index.html", "reported.html", "entries", "results.*", *_ASSETS)
+    ours = ("index.html", "entries", "results.*", *_GUIDES, *_ASSETS)
     if out.is_file() or any(any(out.glob(pattern)) for pattern in ours):
         raise InputError(f"{out}: holds files that the site would overwrite. Choose another --out.")
 
 
-def _files(entries: Sequence[Entry], tables: Sequence[Table]) -> Iterator[tuple[str, str]]:
-    helpers = {"claims": claims, "rules": rules, "plots": plots, "columns_of": columns_of}
-    overview = {"tables": tables, "overall": claims.overall(tables), "entries": entries}
-    yield "index.html", render_page("board.html", **helpers, **overview, reported=reported())
-    yield "reported.html", render_page("reported.html", **helpers, reported=reported())
+def _files(entries: Sequence[Entry], repository: str) -> Iterator[tuple[str, str]]:
+    """The path and the text of each file."""
+    tables = rank_entries(entries)
+    shared = {
+        "claims": claims,
+        "columns": columns,
+        "plots": plots,
+        "published": published,
+        "rules": rules,
+        "titles": titles,
+        "meanings": MEANINGS,
+        "repository": repository,
+        "version": version("spinbench"),
+    }
+    contest = contest_of(tables)
+    others = [table for table in tables if table not in contest.tables]
+    repeats = [table for table in others if published.repeats_the_paper(table.example)]
+    studies = [table for table in others if table not in repeats]
+    sections = {"contest": contest, "repeats": repeats, "studies": studies, "tables": tables}
+    yield "index.html", render_page("board.html", **shared, **sections, filters=_filters(entries))
+    for name in _GUIDES:
+        yield name, render_page(name, **shared, contest=contest)
     places: dict[str, list[tuple[Table, Standing]]] = {}
     for table in tables:
         for standing in table.standings:
             places.setdefault(standing.entry.id, []).append((table, standing))
     for entry in entries:
-        details = {"places": places[entry.id], "settings": _settings(entry), "root": "../"}
-        page = render_page("entry.html", **helpers, **details, entry=entry, command=_lines(entry))
+        own = {"places": places[entry.id], "settings": _settings(entry), "command": _command(entry)}
+        page = render_page("entry.html", **shared, **own, entry=entry, root="../")
         yield f"entries/{entry.file_stem}.html", page
     yield from ((name, asset(name)) for name in _ASSETS)
-    yield from downloads(entries, tables).items()
+    yield from downloads(tables).items()
+
+
+def _filters(entries: Sequence[Entry]) -> dict[str, dict[str, str]]:
+    """For each field that a reader can filter by, the names on the board and their titles."""
+    filters = {}
+    for kind, words in (("task", titles.TASKS), ("prior", titles.PRIORS), ("method", {})):
+        names = {plugin.name for entry in entries if (plugin := getattr(entry.plugins, kind))}
+        filters[kind] = {name: words.get(name, name) for name in sorted(names)}
+    return filters
 
 
 def _settings(entry: Entry) -> Mapping[str, Mapping[str, object]]:
+    """The settings that the entry used, under the headings of its page."""
     plugins = {
         kind: {"name": plugin.name, **plugin.options, "version": plugin.version}
         for kind, plugin in entry.plugins
         if plugin and kind != "ood"
     }
-    tables = {name: dict(table) for name, table in entry.settings if name != "precision"}
+    tables = {name: dict(getattr(entry.settings, name)) for name in TABLES}
     tables["fit"] = {key: entry.fit_value(key) for key in tables["fit"] if key in entry.fit_keys}
     if not entry.plugins.pruner:
         del tables["finetune"], tables["prune"]
     general = {
         "protocol": entry.protocol,
-        "precision": entry.settings.precision,
+        **{name: value for name, value in entry.settings if name not in TABLES},
         "sparsity": entry.sparsity,
         "ood": [task.name for task in entry.plugins.ood],
     }
@@ -78,6 +114,7 @@ def _settings(entry: Entry) -> Mapping[str, Mapping[str, object]]:
     return {"general": general, **plugins, **tuned, **tables}
 
 
-def _lines(entry: Entry) -> str:
-    flags = [shlex.join(flag) for flag in entry.command_options]
-    return " \\\n  ".join([shlex.join(COMMAND_START), *flags])
+def _command(entry: Entry) -> str:
+    """The entry's command, with an option on each line."""
+    options = [shlex.join(option) for option in entry.command_options]
+    return " \\\n  ".join([shlex.join(COMMAND_START), *options])

@@ -1,7 +1,6 @@
-"""The ranked tables, and what can be claimed from them."""
+"""The board's tables: who is ranked, where, and how far from the reference entries."""
 
 import math
-import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,115 +11,108 @@ import numpy as np
 from spinbench.hashing import digest
 from spinbench.leaderboard import rules
 from spinbench.leaderboard.entry import Entry
-from spinbench.leaderboard.grouping import Group, like_with_like
-from spinbench.leaderboard.significance import Array, holm, paired, ranks
+from spinbench.leaderboard.grouping import Group, Terms, like_with_like, ood_set
+from spinbench.leaderboard.labels import unique_names, unusual_settings
+from spinbench.leaderboard.significance import (
+    Array,
+    Difference,
+    Rank,
+    differences_from,
+    ranks,
+    significantly_lower,
+)
 from spinbench.result_tables.statistics import mean_and_margin
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean over seeds, and the half-width of its 95 % interval if there are several."""
+
     mean: float
     margin: float | None
-    significant: bool = False
 
 
-@dataclass
+@dataclass(eq=False)
 class Standing:
+    """One entry's row in one table."""
+
     entry: Entry
     metrics: dict[str, Estimate]
-    seconds: float | None
     unranked: str
     """Why it has no rank, if it has none."""
-    rank: int | None = None
-    against: dict[str, Estimate] = field(default_factory=dict)
+    name: str = ""
+    """Its label, made unique within the table."""
+    unusual: list[str] = field(default_factory=list)
+    rank: Rank | None = None
+    against: dict[str, Difference] = field(default_factory=dict)
+    """Its NLL less that of each of the table's references."""
 
     @property
     def score(self) -> float:
         return self.metrics[rules.RANKED_BY].mean if self.metrics else math.inf
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
-    id: str
-    group: Group
-    standings: list[Standing]
-    references: dict[str, Entry]
-    lead: Estimate | None
-    """The first entry's NLL less the second's."""
+    """Entries that ran under the same conditions, from the lowest mean NLL. The unranked follow."""
 
-    @property
-    def example(self) -> Entry:
-        return self.group.entries[0]
+    id: str
+    example: Entry
+    """An entry that has all the table's conditions."""
+    terms: Terms
+    seeds: list[int]
+    test_ratio: float
+    standings: list[Standing]
+    references: dict[str, Standing]
 
     @cached_property
     def ranked(self) -> list[Standing]:
-        return [standing for standing in self.standings if standing.rank]
+        return [standing for standing in self.standings if not standing.unranked]
+
+    @cached_property
+    def scores(self) -> Array:
+        """The NLL of each ranked entry on each of the table's seeds."""
+        rows = [scores_of(standing.entry, self.seeds) for standing in self.ranked]
+        return np.array(rows).reshape(len(rows), len(self.seeds))
+
+    @cached_property
+    def lower(self) -> Array:
+        return significantly_lower(self.scores, self.test_ratio)
+
+    @property
+    def provisional(self) -> bool:
+        return len(self.seeds) < rules.SETTLED_SEEDS
+
+    @cached_property
+    def shortened(self) -> bool:
+        if self.example.suite == rules.CONTEST:
+            # The contest's own lengths are its full ones, whatever the protocol's are.
+            return "shortened" in self.example.flags
+        return self.example.shortened
+
+    def beats(self, standing: Standing, rival: Standing) -> bool:
+        """Whether the first has a significantly lower NLL, corrected over all pairs."""
+        return bool(self.lower[self._rows[standing], self._rows[rival]])
+
+    def differences_from(self, reference: Standing) -> dict[Standing, Difference]:
+        found = differences_from(self.scores, self._rows[reference], self.test_ratio)
+        return {row: one for row, one in zip(self.ranked, found, strict=True) if one}
+
+    @cached_property
+    def _rows(self) -> dict[Standing, int]:
+        return {standing: row for row, standing in enumerate(self.ranked)}
 
 
 def rank_entries(entries: Iterable[Entry]) -> list[Table]:
-    """Whole data come first, then fields of more than a pair, then full lengths."""
+    """All the tables. Whole data come first, then tables of more than a pair, then full lengths."""
 
-    def prominence(table: Table) -> tuple[bool, bool, bool, str, str]:
-        entry = table.example
-        return entry.partial, len(table.standings) < 3, entry.shortened, entry.benchmark, table.id
+    def prominence(table: Table) -> tuple[object, ...]:
+        entry, weight = table.example, table.terms.kl_weight
+        order = -weight if isinstance(weight, float) else 0
+        is_pair = len(table.standings) < 3
+        return entry.partial, is_pair, table.shortened, entry.benchmark, order, table.id
 
     return sorted(map(_table, like_with_like(entries)), key=prominence)
-
-
-def _table(group: Group) -> Table:
-    ratio = max(entry.test_ratio for entry in group.entries)
-    usual = Counter(tuple(entry.seeds) for entry in group.entries if not _unranked(entry))
-    common = {*usual.most_common(1)[0][0]} if usual else set()
-    standings = [_standing(entry, ratio, common) for entry in group.entries]
-    ood_sets = Counter(
-        entry.finished[0].data.get("ood-0") for entry in group.entries if entry.finished
-    )
-    usual_ood = next((name for name, _ in ood_sets.most_common() if name), None)
-    for standing in standings:
-        if any(run.data.get("ood-0") != usual_ood for run in standing.entry.finished[:1]):
-            standing.metrics.pop("auroc_entropy", None)
-    standings.sort(key=lambda s: (bool(s.unranked), s.score, s.entry.label))
-    seeds = sorted({seed for entry in group.entries for seed in entry.seeds})
-    eligible = [standing for standing in standings if not standing.unranked]
-    references, lead = {}, None
-    if eligible:
-        # One result under two labels is one competitor.
-        scores = np.array([scores_of(standing.entry, seeds) for standing in eligible])
-        distinct, twin = np.unique(np.nan_to_num(scores, nan=np.inf), axis=0, return_inverse=True)
-        distinct, twin = np.where(np.isinf(distinct), np.nan, distinct), twin.ravel()
-        places = ranks(distinct, ratio, rules.SIGNIFICANCE)[twin]
-        for standing, place in zip(eligible, places, strict=True):
-            standing.rank = int(place)
-        for name in rules.REFERENCES:
-            if (index := _reference(eligible, name)) is not None:
-                references[name] = eligible[index].entry
-                differences = differences_from(distinct, twin[index], ratio)
-                for standing, row in zip(eligible, twin, strict=True):
-                    if difference := differences[row]:
-                        standing.against[name] = difference
-        if (others := twin[twin != twin[0]]).size:
-            lead = differences_from(distinct[[twin[0], others[0]]], 1, ratio)[0]
-    key = [group.entries[0].benchmark, group.terms, min(entry.id for entry in group.entries)]
-    return Table(f"t{digest(key)[:10]}", group, standings, references, lead)
-
-
-def _unranked(entry: Entry) -> str:
-    failed = sum(run.status not in ("ok", "missing") for run in entry.runs)
-    counts = {"failed": failed, "missing": len(entry.runs) - len(entry.finished) - failed}
-    reasons = [f"{count} {what}" for what, count in counts.items() if count]
-    return ", ".join(reasons) or "one seed" * (len(entry.runs) == 1)
-
-
-def _standing(entry: Entry, ratio: float, common_seeds: set[int]) -> Standing:
-    unranked = _unranked(entry) or "other seeds" * (len(common_seeds & {*entry.seeds}) < 2)
-    if not (runs := entry.finished):
-        return Standing(entry, {}, None, unranked)
-    shown = [n for n in (rules.RANKED_BY, *rules.COLUMNS) if all(n in r.metrics for r in runs)]
-    metrics = {
-        name: Estimate(*mean_and_margin([run.metrics[name] for run in runs], ratio))
-        for name in shown
-    }
-    return Standing(entry, metrics, statistics.fmean(run.seconds or 0 for run in runs), unranked)
 
 
 def scores_of(entry: Entry, seeds: Sequence[int]) -> list[float]:
@@ -128,23 +120,91 @@ def scores_of(entry: Entry, seeds: Sequence[int]) -> list[float]:
     return [by_seed.get(seed, math.nan) for seed in seeds]
 
 
-def _reference(standings: Sequence[Standing], name: str) -> int | None:
-    """Among several, the one with the plainest label. Never by its result."""
-    fitting = [
-        (entry.label != name, len(entry.label), entry.id, index)
-        for index, entry in enumerate(standing.entry for standing in standings)
-        for prior in [entry.plugins.prior]
-        if (entry.plugins.method.name, prior and prior.name) == rules.REFERENCES[name]
-    ]
-    return min(fitting)[-1] if fitting else None
+def find_reference(entries: Sequence[Entry], name: str) -> Entry | None:
+    """The entry that has the settings of `rules.REFERENCES[name]`. Results play no part.
+
+    Among several, it is the one whose `[fit]` settings the most other entries share.
+    """
+    wanted = rules.REFERENCES[name]
+
+    def fits(entry: Entry) -> bool:
+        method, prior = entry.plugins.method, entry.plugins.prior
+        if (method.name, prior and prior.name) != (wanted.method, wanted.prior):
+            return False
+        options = prior.options if prior else {}
+        return entry.candidates == 1 and wanted.prior_options.items() <= options.items()
+
+    def recipe(entry: Entry) -> str:
+        return digest(entry.settings.fit.model_dump())
+
+    fitting = list(filter(fits, entries))
+    if len(fitting) < 2:
+        return next(iter(fitting), None)
+    uses = Counter(recipe(entry) for entry in entries if entry.plugins.prior)
+    return min(fitting, key=lambda e: (-uses[recipe(e)], e.label != name, len(e.label), e.id))
 
 
-def differences_from(scores: Array, reference: int, ratio: float) -> list[Estimate | None]:
-    differences = paired(scores, scores[reference], ratio)
-    differences.p[reference] = np.nan
-    return [
-        Estimate(float(mean), float(margin), bool(p < rules.SIGNIFICANCE)) if p >= 0 else None
-        for mean, margin, p in zip(
-            differences.mean, differences.margin, holm(differences.p), strict=True
-        )
-    ]
+def _table(group: Group) -> Table:
+    entries, seeds = group.entries, _seeds(group.entries)
+    test_ratio = max(entry.test_ratio for entry in entries)
+    by_id = {entry.id: _standing(entry, seeds, test_ratio) for entry in entries}
+    _hide_other_ood_sets(list(by_id.values()))
+    chosen = {name: find_reference(entries, name) for name in rules.REFERENCES}
+    names = unique_names(entries, keeping={entry.id for entry in chosen.values() if entry})
+    for key, unusual in unusual_settings(entries).items():
+        by_id[key].name, by_id[key].unusual = names[key], unusual
+    references = {
+        name: by_id[entry.id]
+        for name, entry in chosen.items()
+        if entry and not by_id[entry.id].unranked
+    }
+    standings = sorted(by_id.values(), key=lambda s: (bool(s.unranked), s.score, s.name))
+    table = Table(
+        f"t{group.key[:10]}", entries[0], group.terms, seeds, test_ratio, standings, references
+    )
+    if table.ranked:
+        for standing, rank in zip(table.ranked, ranks(table.scores, table.lower), strict=True):
+            standing.rank = rank
+    for name, reference in references.items():
+        for standing, difference in table.differences_from(reference).items():
+            standing.against[name] = difference
+    return table
+
+
+def _seeds(entries: Sequence[Entry]) -> list[int]:
+    """The seeds that at least half of the entries declare, so that no minority can change them."""
+    declared = Counter(seed for entry in entries for seed in entry.seeds)
+    return sorted(seed for seed, count in declared.items() if 2 * count >= len(entries))
+
+
+def _standing(entry: Entry, seeds: Sequence[int], test_ratio: float) -> Standing:
+    unranked = _why_unranked(entry, seeds)
+    runs = [run for run in entry.finished if unranked or run.seed in seeds]
+    metrics = {
+        name: Estimate(*mean_and_margin([run.metrics[name] for run in runs], test_ratio))
+        for name in (rules.RANKED_BY, *rules.COLUMNS)
+        if runs and all(name in run.metrics for run in runs)
+    }
+    return Standing(entry, metrics, unranked)
+
+
+def _why_unranked(entry: Entry, seeds: Sequence[int]) -> str:
+    statuses = {run.seed: run.status for run in entry.runs}
+    failed = sum(status not in ("ok", "missing") for status in statuses.values())
+    missing = sum(statuses.get(seed, "missing") == "missing" for seed in seeds)
+    reasons = [flag for flag in entry.flags if flag in rules.DISQUALIFYING_FLAGS]
+    for count, what in ((failed, "failed"), (missing, "missing")):
+        if count:
+            reasons.append(f"{count} {'seed' if count == 1 else 'seeds'} {what}")
+    if not reasons and len(seeds) < 2:
+        return "one seed" if len(entry.seeds) == 1 else "too few seeds in common"
+    return ", ".join(reasons)
+
+
+def _hide_other_ood_sets(standings: Sequence[Standing]) -> None:
+    """Keeps the OOD AUROC only for the entries that were scored on the table's usual OOD set."""
+    sets = {s: ood_set(s.entry.finished[0]) for s in standings if s.entry.finished}
+    usual = Counter(filter(None, sets.values())).most_common(1)
+    for standing, fingerprint in sets.items():
+        if not usual or fingerprint != usual[0][0]:
+            standing.metrics.pop("auroc_entropy", None)

@@ -12,10 +12,12 @@ GENERATOR = '<meta name="generator" content="spinbench">'
 
 
 def render_page(template: str, **values: Any) -> str:
+    """`root` among the values is the way from the page to the site's top folder."""
     return _environment().get_template(template).render({"root": "", **values})
 
 
 def asset(name: str) -> str:
+    """The text of a style sheet or a script."""
     return files(__package__).joinpath(name).read_text("utf-8")
 
 

@@ -1,65 +1,118 @@
 // Sorts, filters and shortens the tables. Without it the page is complete, in its first order.
+// The view is kept in the address, so that it can be reloaded, shared and gone back to.
 "use strict";
 
 const ROWS_AT_ONCE = 100;
-const filter = document.getElementById("filter");
+const FIELDS = ["task", "prior", "method"];
+const form = document.getElementById("filters");
+const collator = new Intl.Collator("en", { numeric: true });
 const views = [...document.querySelectorAll("table.sortable")].map(prepare);
+let isTyping = false;
 
-function prepare(table) {
-  const section = table.matches(".filtered") ? table.closest("[data-filter]") : null;
+// "CIFAR-10" and "cifar10" are the same word.
+function plain(text) {
+  return text.toLowerCase().replace(/[-_]/g, "");
+}
+
+function prepare(table, number) {
+  const section = table.matches(".filtered") ? table.closest("section") : null;
   const more = Object.assign(document.createElement("button"), { type: "button", className: "more" });
   const rows = [...table.tBodies[0].rows].map((element) => ({
     element,
-    text: `${section?.dataset.filter} ${element.cells[0].textContent}`.toLowerCase(),
+    fields: { ...section?.dataset, ...element.dataset },
+    text: plain(`${section?.dataset.title} ${element.cells[0].textContent}`),
   }));
-  const view = { table, section, more, rows, limit: ROWS_AT_ONCE };
+  const view = { key: `sort-${section?.id ?? number}`, table, section, more, rows, limit: ROWS_AT_ONCE };
   table.parentElement.after(more);
   more.addEventListener("click", () => {
     view.limit += 5 * ROWS_AT_ONCE;
-    show(view);
+    showAll();
   });
   for (const button of table.tHead.querySelectorAll("button")) {
-    button.addEventListener("click", () => sort(view, button.parentElement));
+    const heading = button.parentElement;
+    button.addEventListener("click", () => {
+      const direction = heading.getAttribute("aria-sort") === "ascending" ? "descending" : "ascending";
+      change(view.key, `${heading.cellIndex}-${direction}`);
+    });
   }
   return view;
 }
 
-function sort(view, heading) {
-  const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
-  for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
-  heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
-  const numeric = heading.matches(".number");
-  const order = new Intl.Collator("en", { numeric: true });
-  for (const row of view.rows) {
-    const cell = row.element.cells[heading.cellIndex];
-    row.key = numeric ? parseFloat(cell.dataset.value) : cell.textContent;
-  }
-  // Cells without a value go last in either direction.
-  view.rows.sort((a, b) =>
-    numeric ? isNaN(a.key) - isNaN(b.key) || sign * (a.key - b.key) || 0 : sign * order.compare(a.key, b.key),
-  );
-  show(view);
+function change(key, value) {
+  const address = new URL(location.href);
+  if (value) address.searchParams.set(key, value);
+  else address.searchParams.delete(key);
+  // A word that is being typed makes one step of the history, and not one for each letter.
+  history[isTyping && key === "q" ? "replaceState" : "pushState"](null, "", address);
+  isTyping = key === "q";
+  showAll();
 }
 
-function show(view) {
-  const words = view.section && filter ? filter.value.toLowerCase().split(/\s+/) : [];
-  const matching = view.rows.filter((row) => words.every((word) => row.text.includes(word)));
-  view.table.tBodies[0].replaceChildren(...matching.slice(0, view.limit).map((row) => row.element));
-  view.more.hidden = matching.length <= view.limit;
-  view.more.textContent = `Show more (${matching.length - view.limit} left)`;
+// A test for each filter. A word that names a data set, prior or method matches only that field.
+function rowTests(query) {
+  const tests = FIELDS.filter((field) => query.get(field)).map((field) => (row) => row.fields[field] === query.get(field));
+  for (const word of plain(query.get("q") ?? "").split(/\s+/).filter(Boolean)) {
+    const named = FIELDS.filter((field) => [...form.elements[field].options].some((option) => plain(option.value) === word));
+    if (named.length) tests.push((row) => named.some((field) => plain(row.fields[field]) === word));
+    else tests.push((row) => row.text.includes(word));
+  }
+  return tests;
+}
+
+function sorted(view, order) {
+  const [column, direction] = (order ?? "").split("-");
+  const headings = [...view.table.tHead.rows[0].cells];
+  for (const heading of headings) heading.removeAttribute("aria-sort");
+  const heading = headings[parseInt(column)];
+  if (!heading || !["ascending", "descending"].includes(direction)) return view.rows;
+  heading.setAttribute("aria-sort", direction);
+  const sign = direction === "ascending" ? 1 : -1;
+  const cell = (row) => row.element.cells[heading.cellIndex];
+  if (!heading.matches(".number")) {
+    return [...view.rows].sort((a, b) => sign * collator.compare(cell(a).textContent, cell(b).textContent));
+  }
+  // Cells without a value go last in either direction.
+  const value = (row) => parseFloat(cell(row).dataset.value);
+  return [...view.rows].sort((a, b) => isNaN(value(a)) - isNaN(value(b)) || sign * (value(a) - value(b)) || 0);
+}
+
+// Returns how many of the table's rows pass the filters, or 0 if they do not apply to it.
+function show(view, query, tests) {
+  const rows = sorted(view, query.get(view.key)).filter((row) => !view.section || tests.every((test) => test(row)));
+  view.table.tBodies[0].replaceChildren(...rows.slice(0, view.limit).map((row) => row.element));
+  view.more.hidden = rows.length <= view.limit;
+  view.more.textContent = `Show more (${rows.length - view.limit} left)`;
   if (!view.section) return 0;
-  const card = document.querySelector(`[data-follows="${view.section.id}"]`);
-  for (const part of [view.section, card]) if (part) part.hidden = !matching.length;
-  return matching.length;
+  const link = document.querySelector(`[data-follows="${view.section.id}"]`);
+  for (const element of [view.section, link]) if (element) element.hidden = !rows.length;
+  return rows.length;
 }
 
 function showAll() {
-  const count = views.reduce((total, view) => total + show(view), 0);
-  if (filter) document.getElementById("matches").value = filter.value ? `${count} matching` : "";
+  const query = new URLSearchParams(location.search);
+  const tests = form ? rowTests(query) : [];
+  const count = views.reduce((total, view) => total + show(view, query, tests), 0);
+  if (!form) return;
+  for (const name of ["q", ...FIELDS]) {
+    const wanted = query.get(name) ?? "";
+    if (form.elements[name].value !== wanted) form.elements[name].value = wanted;
+  }
+  for (const part of document.querySelectorAll(".part")) part.hidden = !part.querySelector("section:not([hidden])");
+  document.getElementById("matches").value = tests.length ? `${count} matching` : "";
 }
 
-if (filter) {
-  filter.parentElement.hidden = false;
-  filter.addEventListener("input", showAll);
+if (form) {
+  form.hidden = false;
+  form.addEventListener("input", (event) => change(event.target.name, event.target.value));
+  form.addEventListener("submit", (event) => event.preventDefault());
+  // A link to a table that the filters hide lifts them.
+  document.addEventListener("click", (event) => {
+    const link = event.target.closest("a[href^='#']");
+    if (link && document.getElementById(link.hash.slice(1))?.hidden) link.search = "";
+  });
 }
+addEventListener("popstate", () => {
+  isTyping = false;
+  showAll();
+});
 showAll();

@@ -40,10 +40,8 @@ def test_the_board_holds_the_runs_rows_and_each_command_reproduces_its_own(cli):
     assert "5 entries" in cli("leaderboard", "validate").out
     cli("leaderboard", "build")
     published = json.loads(Path("site/results.json").read_text())
-    assert sorted(published, key=str) == sorted(
-        ({k: r[k] for k in published[0]} for r in rows), key=str
-    )
-    assert published[0].keys() == rows[0].keys()
+    assert published[0].keys() == {*rows[0], "table", "position", "rank_low", "rank_high"}
+    assert {str({k: r[k] for k in rows[0]}) for r in published} == set(map(str, rows))
 
     for number, (label, entry) in enumerate(entries().items()):
         _, _, *arguments = shlex.split(entry["command"])
@@ -139,7 +137,7 @@ def test_overlapping_splits_carry_their_ratio(cli, real_data):
     cli("leaderboard", "add", "out")
     assert entries()["gaussian"]["test_ratio"] == pytest.approx(31 / 277)
     cli("leaderboard", "build")
-    assert Path("site/index.html").read_text("utf-8").count("data-filter=") == 1
+    assert Path("site/index.html").read_text("utf-8").count("data-task=") == 1
     (cell,) = re.findall(r"gaussian.*?(\S+ ±\S+)", cli("results", "out", "--metrics", "nll").out)
     assert cell in Path("site/results.md").read_text("utf-8")
 

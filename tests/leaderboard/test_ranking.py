@@ -1,100 +1,137 @@
-import json
-import math
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
-from spinbench.leaderboard.claims import full_title, overall, verdict
-from spinbench.leaderboard.entry import Entry
-from spinbench.leaderboard.significance import holm, paired, ranks
+from spinbench.leaderboard.board import read_board
+from spinbench.leaderboard.claims import verdict
+from spinbench.leaderboard.contest import Tally, contest_of
+from spinbench.leaderboard.published import reported_figure
+from spinbench.leaderboard.significance import Rank
 from spinbench.leaderboard.standings import rank_entries
-from support.boards import made_up_entry
+from support.boards import changed, made_up_contest, made_up_entry, parsed
+from support.suites import ROOT
 
-BY_SEED = np.array([1.0, 2.0, 3.0, 4.0, 5.0])
+BY_SEED = np.array([1.0, 2.0, 3.0, 4.0, 5.0]) / 5
 JITTER = np.array([0.004, 0.001, 0.003, 0.002, 0.005])
 
 
 def tables(*entries):
-    return rank_entries([Entry.model_validate_json(json.dumps(entry)) for entry in entries])
+    return rank_entries(parsed(*entries))
 
 
 def dense(nlls, **changes):
     return made_up_entry("dense", nlls, "dense", None, fit_keys=[], **changes)
 
 
-def test_a_known_paired_difference():
-    difference = paired((BY_SEED + JITTER)[None], BY_SEED)
-    assert (difference.mean[0], difference.margin[0]) == pytest.approx((0.003, 0.001963), abs=1e-6)
-    overlapping = paired((BY_SEED + JITTER)[None], BY_SEED, test_ratio=1 / 9)
-    assert overlapping.margin[0] == pytest.approx(0.001963 * math.sqrt(1 + 5 / 9), abs=1e-6)
+def by_name(table):
+    return {standing.name: standing for standing in table.standings}
 
 
-@given(st.integers(0, 10**6), st.integers(2, 8))
-def test_p_values_are_scipys_on_the_shared_seeds(seed, count):
-    first, second = np.random.default_rng(seed).normal(size=(2, count + 2))
-    first[0] = second[1] = np.nan
-    expected = stats.ttest_rel(first[2:], second[2:]).pvalue
-    assert paired(first[None], second).p[0] == pytest.approx(expected)
+@pytest.fixture(scope="module")
+def committed():
+    return rank_entries(read_board(ROOT / "leaderboard").values())
 
 
-def test_holm_steps_down_and_passes_over_what_was_not_tested():
-    adjusted = holm(np.array([0.01, np.nan, 0.04, 0.03, 0.005]))
-    assert adjusted == pytest.approx([0.03, np.nan, 0.06, 0.06, 0.02], nan_ok=True)
+def random_scores(seed, entries):
+    random = np.random.default_rng(seed)
+    spreads = random.choice([0.001, 0.03, 0.1], (entries, 1))
+    return abs(random.uniform(0.5, 1, (entries, 1)) + spreads * random.normal(size=(entries, 5)))
 
 
-def test_equal_priors_are_seldom_ranked_apart():
-    random = np.random.default_rng(0)
-    apart = [ranks(random.normal(size=(8, 5)), 0, 0.05).max() > 1 for _ in range(600)]
-    assert 0.01 < np.mean(apart) < 0.07
+@given(st.integers(0, 10**6), st.integers(2, 6))
+def test_a_better_mean_never_has_a_worse_position(seed, count):
+    scores = random_scores(seed, count)
+    (table,) = tables(*(made_up_entry(str(n), nlls) for n, nlls in enumerate(scores)))
+    found = [by_name(table)[str(n)].rank for n in np.argsort(scores.mean(1))]
+    assert [rank.position for rank in found] == list(range(1, count + 1))
+    assert all(1 <= rank.low <= rank.position <= rank.high <= count for rank in found)
+
+
+@given(st.integers(0, 10**6), st.integers(2, 6), st.integers(1, 4), st.booleans())
+def test_dropping_its_worst_seeds_leaves_an_entry_unranked(seed, count, kept, declared):
+    scores = random_scores(seed, count)
+    cut, *others = (made_up_entry(str(n), nlls) for n, nlls in enumerate(scores))
+    worst = np.argsort(scores[0])[kept:].tolist()
+    runs = [
+        {"seed": r["seed"], "status": "missing"} if r["seed"] in worst else r for r in cut["runs"]
+    ]
+    runs = [run for run in runs if declared or run["status"] == "ok"]
+    (table,) = tables(cut | {"runs": runs, "seeds": [run["seed"] for run in runs]}, *others)
+    assert by_name(table)["0"].rank is None
+    assert len(table.ranked) == count - 1
+
+
+def test_extra_seeds_neither_count_nor_unrank_the_others():
+    extra = made_up_entry("extra", [*(BY_SEED + 0.1), *[0.001] * 20])
+    (table,) = tables(made_up_entry("a", BY_SEED), made_up_entry("b", BY_SEED + JITTER), extra)
+    assert [standing.name for standing in table.ranked] == ["a", "b", "extra"]
+    assert table.ranked[2].score == pytest.approx(0.7)
+
+
+def test_the_committed_tables_are_in_the_order_of_their_means(committed):
+    for table in committed:
+        means = [np.mean([run.metrics["nll"] for run in s.entry.runs]) for s in table.ranked]
+        positions = [1 + sum(other < mean for other in means) for mean in means]
+        assert [standing.rank.position for standing in table.ranked] == positions
+    assert len({table.id for table in committed}) == len(committed)
+
+
+def test_stored_entries_are_flagged_by_their_own_figures(committed):
+    entries = [standing.entry for table in committed for standing in table.standings]
+    assert {"unconverged" in e.flags for e in entries if e.label == "hmc: gaussian"} == {True}
+    assert {"shortened" in e.flags for e in entries if e.suite == "cifar"} == {True}
+    assert [e.flags for e in entries if e.suite == "mnist" and e.flags] == []
 
 
 def test_pairing_finds_what_the_spread_of_seeds_hides():
     (table,) = tables(
         made_up_entry("gaussian", BY_SEED + 0.1 + JITTER, prior="gaussian"),
         made_up_entry("best", BY_SEED),
-        made_up_entry("level", BY_SEED + 0.1 + JITTER[::-1]),
+        made_up_entry("level", BY_SEED + 0.1001 + JITTER[::-1]),
         dense(BY_SEED + 0.2 - JITTER),
     )
-    places = {standing.entry.label: standing.rank for standing in table.standings}
-    assert places == {"best": 1, "gaussian": 2, "level": 2, "dense": 4}
+    assert {standing.name: standing.rank for standing in table.standings} == {
+        "best": Rank(1, 1, 1),
+        "gaussian": Rank(2, 2, 3),
+        "level": Rank(3, 2, 3),
+        "dense": Rank(4, 4, 4),
+    }
     against = table.standings[0].against
     assert (against["gaussian"].mean, against["dense"].mean) == pytest.approx((-0.103, -0.197))
-    assert against["gaussian"].significant
-    assert verdict(table).startswith("best leads, by 0.1030 ±0.0020")
+    assert verdict(table) == (
+        "Of the entries with a prior, best has the lowest mean NLL. It is significantly better "
+        "than each of the others. It is significantly better than the plain network."
+    )
 
 
-def test_one_result_under_two_labels_outranks_only_once():
+def test_one_result_under_two_labels_shares_a_position():
     twins = [made_up_entry(label, BY_SEED) for label in "ab"]
-    (table,) = tables(*twins, made_up_entry("c", BY_SEED + 1 + JITTER))
-    assert [standing.rank for standing in table.standings] == [1, 1, 2]
+    (table,) = tables(*twins, made_up_entry("c", BY_SEED + 0.1 + JITTER))
+    assert [s.rank for s in table.standings] == [Rank(1, 1, 2), Rank(1, 1, 2), Rank(3, 3, 3)]
 
 
-def test_failed_missing_and_lone_seeds_are_shown_and_never_ranked():
+def test_incomplete_and_broken_entries_are_shown_and_never_ranked():
+    guessing = {"metrics.accuracy": 0.125, "metrics.nll": 2.08}
+    flagged = made_up_entry("flagged", BY_SEED / 2)
+    flagged["runs"][2]["flags"] = ["chance-level"]
     (table,) = tables(
         made_up_entry("whole", BY_SEED),
+        changed(made_up_entry("unmixed", BY_SEED + JITTER), {"metrics.r_hat": 2.7}),
         made_up_entry("lucky", [0.1, 0.1, "diverged in fit", 0.1, "missing"]),
         made_up_entry("lone", [0.1]),
+        changed(made_up_entry("unnormalised", BY_SEED / 2), {"metrics.kl": -55234.0}),
+        changed(made_up_entry("guessing", BY_SEED), guessing),
+        flagged,
     )
-    shown = {s.entry.label: (s.rank, s.unranked) for s in table.standings}
-    assert shown == {
-        "whole": (1, ""),
-        "lucky": (None, "1 failed, 1 missing"),
-        "lone": (None, "one seed"),
+    assert {s.name: s.unranked for s in table.standings if s.rank is None} == {
+        "lucky": "1 seed failed, 1 seed missing",
+        "lone": "4 seeds missing",
+        "unnormalised": "negative-kl",
+        "guessing": "chance-level",
+        "flagged": "chance-level",
     }
-    assert next(s for s in table.standings if s.entry.label == "lone").metrics["nll"].margin is None
-    assert verdict(table).startswith("No claim")
-
-
-def changed(entry, path, value):
-    *parents, last = path.split(".")
-    for target in entry["runs"] if parents[:1] == ["data"] else [entry]:
-        for key in parents:
-            target = target[key]
-        target[last] = value
-    return entry
+    assert "unconverged" in by_name(table)["unmixed"].entry.flags
 
 
 @pytest.mark.parametrize(
@@ -105,6 +142,9 @@ def changed(entry, path, value):
         ("settings.fit.passes", 7, True),
         ("settings.fit.kl", "tensor-mean", True),
         ("settings.augment.crop", 2, True),
+        ("settings.dense.epochs", 2000, True),
+        ("settings.dense.checkpoint", "mine.pt", True),
+        ("settings.evaluate.samples", 1000, True),
         ("plugins.model.options.hidden", [9], True),
         ("protocol", "paper", True),
         ("partial", True, True),
@@ -115,30 +155,84 @@ def changed(entry, path, value):
     ],
 )
 def test_only_like_is_ranked_with_like(path, value, apart):
-    other = changed(made_up_entry("b", BY_SEED), path, value)
+    other = changed(made_up_entry("b", BY_SEED), {path: value})
     assert len(tables(made_up_entry("a", BY_SEED), other)) == 1 + apart
 
 
+def test_a_setting_that_splits_no_table_is_marked_where_it_is_unusual():
+    odd = changed(made_up_entry("odd", BY_SEED), {"settings.precision": "bfloat16"})
+    (table,) = tables(made_up_entry("a", BY_SEED), made_up_entry("b", BY_SEED), odd)
+    assert [s.unusual for s in table.standings] == [[], [], ['precision = "bfloat16"']]
+
+
 def test_the_dense_network_stands_in_every_table_that_it_belongs_to():
-    longer = changed(dense(BY_SEED), "settings.dense.epochs", 500)
     found = tables(
         *(made_up_entry("a", BY_SEED, fit={"kl_weight": weight}) for weight in (0.1, 1.0)),
         dense(BY_SEED),
-        longer,
+        changed(dense(BY_SEED), {"settings.dense.epochs": 500}),
     )
-    sizes = {full_title(table).split(", ", 1)[1]: len(table.standings) for table in found}
-    assert sizes == {
-        "2 fit epochs, KL weight 0.1, shortened": 2,
-        "2 fit epochs, KL weight 1.0, shortened": 2,
-        "500 dense epochs, shortened": 1,
+    sizes = {table.terms.kl_weight: len(table.standings) for table in found}
+    assert sizes == {0.1: 2, 1.0: 2, None: 1}
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ({"plugins.prior.options.std": 100.0}, "gaussian (std=100.0)"),
+        ({"settings.fit.lr": 9.0}, "gaussian (fit.lr=9.0)"),
+    ],
+)
+def test_a_namesake_neither_becomes_the_reference_nor_shares_its_name(change, name):
+    true = made_up_entry("gaussian", BY_SEED, prior="gaussian")
+    namesake = changed(made_up_entry("gaussian", BY_SEED + 0.2, prior="gaussian"), change)
+    (table,) = tables(namesake, true, made_up_entry("mine", BY_SEED + 0.1))
+    assert [standing.name for standing in table.standings] == ["gaussian", "mine", name]
+    assert table.references["gaussian"] is table.standings[0]
+
+
+def test_a_gaussian_of_another_width_is_no_reference_even_when_alone():
+    entry = made_up_entry("gaussian", BY_SEED, prior="gaussian")
+    (table,) = tables(changed(entry, {"plugins.prior.options.std": 100.0}))
+    assert table.references == {}
+
+
+def test_the_papers_figure_goes_only_with_the_papers_settings(committed):
+    entries = {(s.entry.suite, s.name): s.entry for table in committed for s in table.standings}
+    assert reported_figure(entries["mnist", "spin@0.3"], "nll") == "0.0683"
+    for other in (("mnist", "spin@max"), ("controls", "spin@0.7"), ("mnist-elbo", "gaussian")):
+        assert reported_figure(entries[other], "nll") is None
+
+
+def test_the_contest_sets_its_methods_side_by_side_and_averages_only_whole_rows():
+    levels = {
+        "mean-field": {"laplace": 0.5, "gaussian": 0.7, "correlated": [None] * 4 + [0.3]},
+        "sghmc": {"gaussian": [0.4, 0.4, 0.4, 0.4, 0.7], "laplace": [0.5, 0.5, 0.4, 0.4, 0.5]},
     }
+    baselines = {"dense": 0.9, "ensemble": [0.6, 0.6, 0.6, 0.6, 0.4]}
+    contest = contest_of(tables(*made_up_contest(levels, baselines)))
+    mean_field, sghmc = contest.divisions
+    assert (len(contest.tables), mean_field.cautions) == (10, [])
+    assert {one.name: one.mean_position for one in mean_field.contenders} == {
+        "laplace": (1 + 1 + 1 + 1 + 3) / 5,
+        "ensemble": 2,
+        "gaussian": (3 + 3 + 3 + 3 + 4) / 5,
+        "dense": (4 + 4 + 4 + 4 + 5) / 5,
+        "correlated": None,
+    }
+    assert mean_field.close_rivals == []
+    assert mean_field.against_baselines == {
+        "the plain network": Tally(better=5, worse=0, open=0),
+        "the ensemble": Tally(better=4, worse=1, open=0),
+    }
+    assert {one.name for one in sghmc.contenders} == {"gaussian", "laplace", "dense", "ensemble"}
+    assert sghmc.close_rivals == sghmc.priors[1:]
 
 
-def test_a_summary_covers_only_entries_that_ran_every_benchmark():
-    here = [made_up_entry(label, BY_SEED + n + n * JITTER) for n, label in enumerate("abc")]
-    there = [
-        changed(made_up_entry(label, BY_SEED + n + n * JITTER), "plugins.model.name", "other")
-        for n, label in enumerate("bc")
-    ]
-    (summary,) = overall(tables(*here, *there))
-    assert (summary.mean_ranks, summary.left_out) == ([("b", 1.5), ("c", 2.5)], 1)
+def test_a_trial_of_the_contest_is_not_the_contest():
+    entries = made_up_contest({"mean-field": {"laplace": 0.5, "gaussian": 0.7}}, {}, seeds=2)
+    (division,) = contest_of(tables(*entries[:2])).divisions
+    assert division.cautions == ["only 1 of 5 benchmarks", "only 2 of 10 seeds", "provisional"]
+    assert contest_of(tables(*(entry | {"partial": True} for entry in entries))).divisions == []
+    for entry in entries:
+        entry["runs"][0]["flags"] = ["shortened"]
+    assert contest_of(tables(*entries)).divisions == []

@@ -1,45 +1,59 @@
 import csv
+import json
+import re
 import subprocess
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from support.boards import made_up_entry, write_board
-from support.programs import browser_page, program
+from spinbench.leaderboard.board import read_board
+from spinbench.leaderboard.site import build_site
+from support.boards import made_up_contest, made_up_entry, parsed, write_board
+from support.programs import browser_page, compile_latex, program
 from support.suites import ROOT
 
 LABELS = ["<b>a_b</b> & 100%", "=1+1", "../../up", "σ = 0.1 $x^2$ {#}\\ é 先"]
+NOTHING_CUT_OFF = """[...document.querySelectorAll("html, #answer *")]
+    .every((e) => e.scrollWidth <= e.clientWidth + 1 || !e.clientWidth)"""
 
 
 @pytest.fixture
 def site(cli):
     seeds = (0.1, 0.2, 0.4)
     entries = [
-        made_up_entry(label, [n + seed * (1 + n / 100) for seed in seeds])
+        made_up_entry(label, [(n + seed * (1 + n / 100)) / 10 for seed in seeds])
         for n, label in zip((10, 2, 3, 1), LABELS, strict=True)
     ]
-    entries.append(made_up_entry("broken", [0.5, "failed in fit: <img src=x>", "missing"]))
-    for entry in entries:
-        entry["plugins"]["task"]["name"] = "mnist"
+    entries.append(made_up_entry("broken", [0.05, "failed in fit: <img src=x>", "missing"]))
     write_board(*entries)
     cli("leaderboard", "build")
     return Path("site").resolve()
 
 
+@pytest.fixture(scope="module")
+def committed(tmp_path_factory):
+    out = tmp_path_factory.mktemp("site")
+    build_site(list(read_board(ROOT / "leaderboard").values()), out)
+    return out
+
+
 @pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (375, "dark")])
-def test_a_reader_sorts_filters_and_opens_an_entry_by_keyboard(site, width, scheme):
+def test_a_reader_sorts_filters_and_copies_a_command_by_keyboard(site, width, scheme):
     with browser_page(site / "index.html", width, scheme) as page:
         table = page.locator("table.filtered")
         names = table.locator("tbody a")
         assert names.all_text_contents() == [LABELS[n] for n in (3, 1, 2, 0)] + ["broken"]
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.evaluate(NOTHING_CUT_OFF)
+        expect(page.locator("#answer")).to_contain_text("the contest has not been run")
+        expect(page.locator("h3")).to_contain_text("provisional")
 
         by_rank = table.get_by_role("button", name="Rank")
         by_rank.press("Enter")
         by_rank.press("Space")
         expect(names).to_have_text([LABELS[n] for n in (0, 2, 1, 3)] + ["broken"])
-        table.get_by_role("button", name="NLL", exact=True).click()
+        table.get_by_role("button", name="NLL", exact=True).press("Enter")
         expect(names).to_have_text(["broken"] + [LABELS[n] for n in (3, 1, 2, 0)])
 
         page.get_by_label("Filter").fill("no such prior")
@@ -48,14 +62,66 @@ def test_a_reader_sorts_filters_and_opens_an_entry_by_keyboard(site, width, sche
         expect(names).to_have_text(LABELS[:1])
         names.press("Enter")
         expect(page.locator("h1")).to_have_text(LABELS[0])
-        expect(page.locator("pre")).to_contain_text("spinbench run blank")
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert page.evaluate(NOTHING_CUT_OFF)
+        page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+        page.get_by_role("button", name="Copy").press("Enter")
+        expect(page.get_by_role("button", name="Copied")).to_be_visible()
+        assert page.evaluate("navigator.clipboard.readText()").startswith("spinbench run blank")
         page.goto(next(site.glob("entries/broken-*")).as_uri())
         expect(page.get_by_text("failed in fit: <img src=x>")).to_be_visible()
 
 
+def test_a_view_is_filtered_by_field_and_survives_sharing_and_going_back(committed):
+    with browser_page(committed / "index.html") as page:
+        names = page.locator("section[data-task]:not([hidden]) tbody a")
+        everything = names.all_text_contents()
+        page.get_by_label("Filter").press_sequentially("spin mnist")
+        unsorted = names.all_text_contents()
+        assert {name.partition("@")[0] for name in unsorted} == {"spin"}
+        page.locator("#published").get_by_role("button", name="Entry").first.click()
+        page.locator("#published").get_by_role("button", name="Entry").first.click()
+        shared, view = page.url, names.all_text_contents()
+        assert view != unsorted
+
+        page.go_back()
+        page.go_back()
+        expect(names).to_have_text(unsorted)
+        page.go_back()
+        expect(names).to_have_text(everything)
+        expect(page.get_by_label("Filter")).to_have_value("")
+
+        page.get_by_label("Filter").fill("CIFAR-10")
+        page.get_by_role("combobox", name="Prior").select_option("Horseshoe")
+        expect(names).to_have_text(["horseshoe"])
+        names.click()
+        page.go_back()
+        expect(names).to_have_text(["horseshoe"])
+
+        page.goto(shared)
+        expect(names).to_have_text(view)
+        expect(page.get_by_label("Filter")).to_have_value("spin mnist")
+
+
+def test_the_first_screen_answers_from_the_contest():
+    levels = {"mean-field": {"laplace": 0.5, "gaussian": 0.7}}
+    levels["sghmc"] = {"student-t": [0.4, 0.4, 0.4, 0.4, 0.5], "ard": [0.5, 0.5, 0.405, 0.405, 0.4]}
+    build_site(parsed(*made_up_contest(levels, {"dense": 0.9, "ensemble": 0.3})), Path("site"))
+    with browser_page(Path("site/index.html").resolve()) as page:
+        answer = page.locator("#answer")
+        leaders = ["Laplace leads", "Student-t is ahead, but not clearly"]
+        expect(answer.locator("h2")).to_have_text(leaders)
+        expect(answer).to_contain_text("Against the plain network: better on 5, worse on 0")
+        expect(answer).to_contain_text("Against the ensemble: better on 0, worse on 5")
+        assert sum(answer.bounding_box()[key] for key in ("y", "height")) < 800
+        expect(page.locator(".across tbody tr")).to_have_count(6)
+        page.set_viewport_size({"width": 360, "height": 800})
+        assert page.evaluate(NOTHING_CUT_OFF)
+
+
 def test_a_long_table_shows_more_on_request_and_the_filter_searches_all_of_it(cli):
-    write_board(*(made_up_entry(f"prior {n:03}", [n + 1.0, n + 2.1]) for n in range(130)))
+    write_board(
+        *(made_up_entry(f"prior {n:03}", [n / 200 + 0.1, n / 199 + 0.2]) for n in range(130))
+    )
     cli("leaderboard", "build")
     with browser_page(Path("site/index.html").resolve()) as page:
         names = page.locator("table.filtered tbody a")
@@ -65,6 +131,7 @@ def test_a_long_table_shows_more_on_request_and_the_filter_searches_all_of_it(cl
         page.get_by_label("Filter").fill("")
         page.get_by_role("button", name="Show more (30 left)").click()
         expect(names).to_have_count(130)
+    compile_latex(Path("site/results.tex").read_text("utf-8"))
 
 
 def test_labels_stay_text_in_downloads_and_steer_no_file(site):
@@ -73,22 +140,52 @@ def test_labels_stay_text_in_downloads_and_steer_no_file(site):
     assert labels == {"broken", "'=1+1", *LABELS} - {"=1+1"}
     assert r"\<b\>a_b\</b\> \& 100%" in (site / "results.md").read_text("utf-8")
     assert {page.parent.name for page in Path().rglob("*.html")} == {"site", "entries"}
+    compile_latex((site / "results.tex").read_text("utf-8"))
+    rows = json.loads((site / "results.json").read_text("utf-8"))
+    places = {
+        (r["position"], r["rank_low"], r["rank_high"]) for r in rows if r["label"] == "broken"
+    }
+    assert places == {(None, None, None)}
 
 
-def test_reported_figures_stand_beside_ours_and_outside_the_ranking(site):
-    ours, _, theirs = (site / "index.html").read_text("utf-8").partition("Reported by the SPIN")
-    assert all(text in theirs for text in ("0.9683", "C-1", "ZB1UGu55EM"))
-    assert "C-1" not in ours + (site / "results.json").read_text()
+def test_a_table_and_a_label_identify_an_entry_in_the_downloads(committed):
+    rows = pd.read_csv(committed / "results.csv")
+    assert not rows.duplicated(["table", "label", "seed"]).any()
+    means = rows.groupby(["table", "label"])[["nll", "position"]].mean().dropna()
+    assert (means.groupby("table").nll.rank(method="min") == means.position).all()
+    assert set(rows[rows.method == "hmc"]["flags"].dropna()) == {"unconverged"}
 
 
-def test_the_latex_compiles(site):
-    body = (site / "results.tex").read_text("utf-8")
-    Path("paper.tex").write_text(
-        f"\\documentclass{{article}}\\begin{{document}}\n{body}\\end{{document}}", encoding="utf-8"
-    )
-    command = [program("pdflatex"), "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
-    compiled = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    assert compiled.returncode == 0, compiled.stdout
+def test_the_committed_latex_fits_the_page_and_keeps_its_warnings(committed):
+    body = (committed / "results.tex").read_text("utf-8")
+    assert all(word in body for word in ("unconverged", "shortened", "partial data", "provisional"))
+    compile_latex(body)
+
+
+def test_the_papers_figure_stands_in_the_row_of_ours_and_in_no_download(committed):
+    page = (committed / "index.html").read_text("utf-8")
+    repeats = page[page.index('id="published"') : page.index('id="studies"')]
+    (row,) = [row for row in repeats.split("<tr") if ">0.0711 " in row]
+    assert all(text in row for text in (">spin@0.3<", ">0.0683<", ">0.9761<"))
+    assert "0.0683" not in (committed / "results.md").read_text("utf-8")
+
+
+def test_the_guides_have_the_repositorys_address_only_when_it_is_given(cli, monkeypatch):
+    def pages():
+        return {page: page.read_text("utf-8") for page in Path("site").rglob("*.html")}
+
+    write_board(made_up_entry("a", [1.0]))
+    monkeypatch.delenv("SPINBENCH_REPOSITORY", raising=False)
+    cli("leaderboard", "build")
+    assert not any("http" in text for text in pages().values())
+    for page, text in pages().items():
+        for target in re.findall(r'(?:href|src)="(?!data:)([^"#]+)', text):
+            assert (page.parent / target).is_file(), (page, target)
+    monkeypatch.setenv("SPINBENCH_REPOSITORY", "https://example.org/a/b")
+    cli("leaderboard", "build")
+    assert "pip install git+https://example.org/a/b" in pages()[Path("site/install.html")]
+    assert "url = {https://example.org/a/b}" in pages()[Path("site/cite.html")]
+    assert "web address" in cli.refusal("leaderboard", "build", "--repository", "a/b; ls")
 
 
 def test_the_workflow_passes_actionlint():

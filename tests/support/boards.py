@@ -1,7 +1,10 @@
 import copy
 import json
 import math
+import re
 from pathlib import Path
+
+import numpy as np
 
 from spinbench.leaderboard.command import reproducing_command
 from spinbench.leaderboard.entry import Entry
@@ -52,3 +55,41 @@ def write_board(*entries, folder="leaderboard"):
     Path(folder).mkdir(exist_ok=True)
     for number, entry in enumerate(entries):
         Path(folder, f"{number}.json").write_text(json.dumps(with_command(entry)))
+
+
+CONTEST_TASKS = [
+    "uci dataset=concrete",
+    "uci dataset=energy",
+    "uci dataset=yacht",
+    "mnist",
+    "fashion-mnist",
+]
+CONTEST_FITS = {"mean-field": {"epochs": 50, "passes": 100}, "sghmc": {"epochs": 20, "passes": 7}}
+
+
+def made_up_contest(levels, baselines, seeds=10):
+    """Entries of `standard`. `levels[method][prior]` is an NLL, or one for each benchmark."""
+    random, entries = np.random.default_rng(0), []
+    rows = [(method, *pair) for method, priors in levels.items() for pair in priors.items()]
+    for number, task in enumerate(CONTEST_TASKS):
+        shared = random.normal(0, 0.05, seeds)
+        for method, label, level in [*rows, *((m, None, v) for m, v in baselines.items())]:
+            if (level := level[number] if isinstance(level, list) else level) is None:
+                continue
+            nlls = (level + shared + random.normal(0, 0.01, seeds)).tolist()
+            prior = label and re.match(r"[\w-]+", label)[0]
+            if method != "mean-field":
+                label = f"{method}: {label}" if label else method
+            entry = made_up_entry(label, nlls, method, prior, CONTEST_FITS.get(method))
+            unread = {"mean-field": (), "dense": entry["fit_keys"]}.get(method, ("kl", "kl_weight"))
+            for run in entry["runs"]:
+                run["flags"] = []
+            changes = {
+                "suite": "standard",
+                "benchmark": f"{task} / mlp / elbo",
+                "plugins.task.name": task.split()[0],
+                "data.test": f"{number:064}",
+                "fit_keys": [key for key in entry["fit_keys"] if key not in unread],
+            }
+            entries.append(changed(entry, changes))
+    return entries

@@ -1,0 +1,155 @@
+"""The names of tables and entries in words. A plugin that is not listed here keeps its own name."""
+
+import re
+from collections.abc import Sequence
+
+from spinbench.leaderboard import rules
+from spinbench.leaderboard.entry import Entry
+from spinbench.leaderboard.standings import Standing, Table
+
+TASKS = {
+    "california-housing": "California housing",
+    "camvid": "CamVid",
+    "cifar10": "CIFAR-10",
+    "cifar100": "CIFAR-100",
+    "cityscapes": "Cityscapes",
+    "digits": "Digits",
+    "fashion-mnist": "Fashion-MNIST",
+    "mnist": "MNIST",
+    "prior-sample": "Functions drawn from the prior",
+    "svhn": "SVHN",
+    "tiny-imagenet": "Tiny ImageNet",
+    "uci": "UCI",
+}
+MODELS = {
+    "cnn-vit": "a convolutional vision transformer",
+    "densenet30": "DenseNet-30",
+    "lenet": "LeNet",
+    "mlp": "a multilayer perceptron",
+    "mobilenet-v2": "MobileNet-v2",
+    "resnet18": "ResNet-18",
+    "resnet20": "ResNet-20",
+    "unet": "U-Net",
+    "vit": "a vision transformer",
+}
+PRIORS = {
+    "ard": "ARD",
+    "correlated": "Correlated Gaussian",
+    "gaussian": "Gaussian",
+    "horseshoe": "Horseshoe",
+    "laplace": "Laplace",
+    "moped": "MOPED",
+    "scale-mixture": "Scale mixture",
+    "spike-and-slab": "Spike-and-slab",
+    "spin": "SPIN",
+    "student-t": "Student-t",
+}
+METHODS = {"mean-field": "mean-field inference", "sghmc": "SGHMC sampling", "hmc": "HMC sampling"}
+
+
+def counted(count: int | str, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def data_title(entry: Entry) -> str:
+    """Such as "UCI yacht". The options are those that the suite changed."""
+    return _data_title(entry.plugins.task.name, entry.benchmark)
+
+
+def short_titles(benchmarks: Sequence[str]) -> list[str]:
+    """The data sets of these benchmarks, or their whole names if that does not tell them apart."""
+    titles = [_data_title(name.partition(" ")[0], name) for name in benchmarks]
+    is_enough = len(set(titles)) == len(titles) and not any(":" in title for title in titles)
+    return titles if is_enough else list(benchmarks)
+
+
+def _data_title(task: str, benchmark: str) -> str:
+    title = TASKS.get(task, task)
+    for key, value in _options(benchmark, 0):
+        title += f" {value}" if key == "dataset" else f", {key.replace('_', ' ')} {value}"
+    return title
+
+
+def title(table: Table) -> str:
+    """A table's heading, such as "MNIST with LeNet: the true ELBO"."""
+    entry = table.example
+    model = entry.plugins.model.name
+    heading = f"{data_title(entry)} with {MODELS.get(model, model)}"
+    if entry.suite == rules.CONTEST and entry.plugins.prior:
+        method = entry.plugins.method.name
+        return f"{heading}: {METHODS.get(method, method)}"
+    return f"{heading}: {objective(table)}"
+
+
+def objective(table: Table) -> str:
+    """What the table's fits optimise, such as "the true ELBO"."""
+    terms = table.terms
+    if table.example.protocol == "paper":
+        if table.shortened:
+            epochs = terms.epochs or table.example.settings.dense.epochs
+            return f"the paper's recipe, cut to {counted(epochs, 'epoch')}"
+        return "the paper's recipe"
+    if terms.kl is None:
+        return "baselines" if table.example.plugins.prior is None else "no KL term"
+    if terms.kl != "sum":
+        return "the KL averaged within tensors"
+    return "the true ELBO" if terms.kl_weight == 1 else f"the ELBO at KL weight {terms.kl_weight}"
+
+
+def conditions(table: Table) -> list[str]:
+    """The settings that all of a table's entries share, and that its title does not give."""
+    terms, dense = table.terms, table.example.settings.dense
+    words = [counted(dense.epochs, "dense epoch")]
+    if dense.checkpoint:
+        words = [f"dense network from {dense.checkpoint}"]
+    if terms.epochs:
+        passes = "" if terms.passes in (None, 1) else f" of {terms.passes} passes"
+        words.append(counted(terms.epochs, "fit epoch") + passes)
+    if terms.kl_weight is not None:
+        term = "the whole KL" if terms.kl == "sum" else "the per-tensor mean KL"
+        words.append(f"KL weight {terms.kl_weight} on {term}")
+    if terms.draws:
+        words.append(counted(terms.draws, "draw"))
+    return words
+
+
+def model_options(table: Table) -> list[str]:
+    return [f"{key} = {value}" for key, value in _options(table.example.benchmark, 1)]
+
+
+def cautions(table: Table) -> list[str]:
+    applying = {
+        "provisional": table.provisional,
+        "partial data": table.example.partial,
+        "shortened": table.shortened,
+    }
+    return [word for word, applies in applying.items() if applies]
+
+
+def definition(table: Table) -> str:
+    """The benchmark and conditions that define a table, and its id, which is its anchor."""
+    words = [table.example.benchmark, *conditions(table)]
+    words += [word for word in cautions(table) if word != "provisional"]
+    return f"{', '.join(words)} ({table.id})"
+
+
+def entry_title(standing: Standing, name: str | None = None) -> str:
+    """An automatic label in words: "spin@0.3" becomes "SPIN, 30 % pruned"."""
+    prior, name = standing.entry.plugins.prior, name or standing.name
+    parts = re.fullmatch(r"([\w-]+)(?:@(0\.\d+|max))?((?: \S+=\S+)*)", name)
+    if prior is None or parts is None or parts[1] != prior.name:
+        return name
+    words = PRIORS.get(prior.name, prior.name)
+    if parts[2] == "max":
+        words += ", pruned as far as it can be"
+    elif parts[2]:
+        words += f", {100 * float(parts[2]):g} % pruned" if float(parts[2]) else ", unpruned"
+    # The table states the KL weight.
+    options = [option for option in parts[3].split() if not option.startswith("kl_weight=")]
+    return f"{words} ({', '.join(options)})" if options else words
+
+
+def _options(benchmark: str, part: int) -> list[tuple[str, str]]:
+    """The options in one part of a benchmark's name, which reads "task / model / protocol"."""
+    parts = benchmark.split(" / ")
+    return re.findall(r"(\S+?)=(\S+)", parts[part]) if part < len(parts) else []
