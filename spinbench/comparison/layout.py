@@ -1,0 +1,76 @@
+"""Comparisons as text: a table for each benchmark, or one row for each entry in JSON and CSV."""
+
+import json
+from collections.abc import Sequence
+
+from spinbench.comparison.pairing import Comparison, Outcome, direction, which_is_better
+from spinbench.comparison.paper import paper_tables
+from spinbench.leaderboard.claims import spell
+from spinbench.leaderboard.significance import MOST_SEEDS
+from spinbench.result_tables.formats import csv_text, render_summaries
+from spinbench.result_tables.marks import legend, marked
+from spinbench.result_tables.summary import Summary
+
+
+def render_comparisons(comparisons: Sequence[Comparison], style: str) -> str:
+    if style == "latex":
+        return paper_tables(comparisons)
+    if style in ("json", "csv"):
+        rows = [row for comparison in comparisons for row in comparison.flat_rows()]
+        return json.dumps(rows, indent=1) if style == "json" else csv_text(rows)
+    return render_summaries(list(map(_summary, comparisons)), style)
+
+
+def _summary(comparison: Comparison) -> Summary:
+    metric, against, outcomes = comparison.metric, comparison.against, comparison.outcomes
+    body = [
+        [
+            marked(outcome.label, outcome.marks),
+            str(outcome.seeds),
+            spell(outcome.estimate),
+            spell(outcome.difference, signed=True),
+            f"{outcome.difference.p:.2g}" if outcome.difference else "-",
+            _verdict(comparison, outcome),
+        ]
+        for outcome in outcomes
+    ]
+    notes = [
+        f"Means over n seeds, ± the half-width of the 95 % t interval. A difference is the entry "
+        f"less '{against}', paired by seed.",
+        "Verdicts are at 5 % after Holm's correction. The intervals and p are uncorrected.",
+    ]
+    if any(outcome.difference and not outcome.difference.significant for outcome in outcomes):
+        notes.append(
+            "An open verdict gives the seeds in all that would show a true difference of this size "
+            "4 times in 5. It is a rough guide: choose the number once, before running them."
+        )
+    if comparison.widened:
+        notes.append("Intervals and tests allow for the overlap of the seeds' splits.")
+    if any(outcome.published for outcome in outcomes):
+        own = ", ".join(f"'{outcome.label}'" for outcome in outcomes if not outcome.published)
+        notes.append(f"From this run: {own}. The other entries are the board's.")
+    notes += legend({mark for outcome in outcomes for mark in outcome.marks})
+    labels_by_note: dict[str, list[str]] = {}
+    for outcome in outcomes:
+        if outcome.note:
+            labels_by_note.setdefault(outcome.note, []).append(outcome.label)
+    notes += [f"{', '.join(labels)}: {note}" for note, labels in labels_by_note.items()]
+    title = f"{comparison.benchmark}: {metric}{which_is_better(metric)}, against {against}"
+    if any(outcome.partial for outcome in outcomes):
+        title += " (partial data)"
+    return Summary(title, ["entry", "n", metric, "difference", "p", "verdict"], body, notes)
+
+
+def _verdict(comparison: Comparison, outcome: Outcome) -> str:
+    difference, sign = outcome.difference, direction(comparison.metric)
+    if outcome.label == comparison.against:
+        return "reference"
+    if difference is None:
+        return "no test"
+    if difference.significant and sign:
+        return "better" if sign * difference.mean < 0 else "worse"
+    if difference.significant:
+        return "lower" if difference.mean < 0 else "higher"
+    if difference.mean == difference.spread == 0:
+        return "identical"
+    return f"open: {outcome.seeds_needed or f'over {MOST_SEEDS}'} seeds"
