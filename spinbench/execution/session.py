@@ -1,12 +1,11 @@
 """A suite and a run folder: checking the data, and planning what is left to do."""
 
 import logging
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
 
 from spinbench.data.catalog import Catalog, splits_of
 from spinbench.data.location import data_root
@@ -31,7 +30,7 @@ class Session:
     """One command's view of a suite and its run folder.
 
     Making one reads no data and writes nothing. A run then calls `prepare` and `begin`, inside
-    `with session:`, which protects its stages from `clean` until the block ends.
+    `with session.running()`.
     """
 
     @refusing_exit()
@@ -52,17 +51,16 @@ class Session:
             data_root(request.data), self.suite.path.parent, self.folder.fingerprints()
         )
         self._splits = dict(request.splits or self.folder.splits())
-        self._claim, self._has_begun = ExitStack(), False
+        self._claim = ExitStack()
         self._replan()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, error_type: object, *_: object) -> None:
-        with self._claim:
-            if self._has_begun and error_type is None:
-                # Another command, under other settings, may have displaced these rows meanwhile.
-                self._list_rows()
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The span of a run, for which `begin` protects its stages from `clean`."""
+        with self._claim, refusing_exit():
+            yield
+            # Another command, under other settings, may have displaced these rows meanwhile.
+            self._list_rows()
 
     def settled_request(self) -> Request:
         """After `prepare`: the request, with nothing left that another process could see change."""
@@ -118,7 +116,6 @@ class Session:
         stages = with_ancestors(self.evaluations)
         # First, so that nothing which is found stored below can be deleted afterwards.
         self._claim.enter_context(self.folder.claiming(stage.name for stage in stages))
-        self._has_begun = True
         self.folder.update_graph({stage.name: _planned(stage) for stage in stages})
         self._list_rows()
         damaged = [stage for stage in stages if self._discard_if_damaged(stage)]
