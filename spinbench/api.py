@@ -1,6 +1,7 @@
 """The functions that scripts call."""
 
 from collections.abc import Iterable, Mapping
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from spinbench.execution.request import Request
 from spinbench.execution.session import Session
 from spinbench.launch.start import Resources, launch
 from spinbench.options import Place
-from spinbench.registry.registry import Registry
+from spinbench.registry.registry import PluginSource, Registry
 from spinbench.result_tables.rows import with_all_columns
 from spinbench.store.folder import RunFolder
 
@@ -34,22 +35,28 @@ _named_prior = prior
 
 
 def bayesianize(
-    model: nn.Module, prior: str | Prior = "gaussian", *, init_std: float = 0.01
+    model: nn.Module,
+    prior: str | Prior = "gaussian",
+    *,
+    init_std: float = 0.01,
+    layers: Iterable[str] | None = None,
 ) -> BayesianNetwork:
     """A Bayesian copy of `model`, whose means start at its weights with an sd of `init_std`.
 
-    A prior that needs a dense or a pruned network takes `model` for it.
+    A prior that needs a dense or a pruned network takes `model` for it. `layers` are shell patterns
+    on module names. Only those layers become Bayesian, and they may be recurrent layers or
+    embeddings too.
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"bayesianize takes a torch.nn.Module, not {type(model).__name__}.")
     if not isinstance(prior, str | Prior):
         raise InputError(f"prior must be a name or an instance of spinbench.Prior, not {prior!r}.")
     chosen = _named_prior(prior) if isinstance(prior, str) else prior
-    return BayesianNetwork(model, chosen, init_std=init_std)
+    return BayesianNetwork(model, chosen, init_std=init_std, layers=layers)
 
 
 def run(
-    suite: str | Path,
+    suite: str | Path | Mapping[str, Any],
     out: str | Path | None = None,
     *,
     data: str | Path | None = None,
@@ -63,28 +70,35 @@ def run(
     jobs: int | None = None,
     executor: str = "local",
     machine: str | Path | None = None,
+    plugins: Iterable[str | PluginSource] = (),
 ) -> "pd.DataFrame":
     """Run a suite as `spinbench run` does, and return a row for each entry and seed.
+
+    `suite` is a file, a bundled suite's name, or a dict of a suite's keys. `plugins` are local
+    files or plugin classes.
 
     `only={"seed": [0, 1]}` and `overrides={"fit.lr": 0.01}` stand for `--only` and `--set`.
     Bad input raises `InputError`. A failed fit raises nothing: see the `status` column.
     """
     import pandas as pd
 
-    session = Session(Request(suite, out, data, only, overrides, epochs, limit))
+    session = Session(Request(suite, out, data, only, overrides, epochs, limit, _sources(plugins)))
     with own_randomness():
         rows = launch(session, Resources(device, jobs, compile, executor, machine), progress)
     return pd.DataFrame(with_all_columns(rows))
 
 
-def load(folder: str | Path, /, *, plugins: Iterable[str | Path] = (), **row: Any) -> nn.Module:
+def load(
+    folder: str | Path, /, *, plugins: Iterable[str | PluginSource] = (), **row: Any
+) -> nn.Module:
     """The fitted network of one row of a run, on the CPU and in evaluation mode.
 
     Choose the row by `prior`, `method`, `label`, `sparsity`, `seed`, `task`, `model`, `benchmark`
-    or `suite`. Nothing in the folder is ever executed, so name local plugin files in `plugins`.
+    or `suite`. Nothing in the folder is ever executed, so give local plugins in `plugins`, as files
+    or classes.
     """
     with own_randomness():
-        return load_fit(RunFolder(Path(folder).expanduser()), row, Registry(_paths(plugins)))
+        return load_fit(RunFolder(Path(folder).expanduser()), row, Registry(_sources(plugins)))
 
 
 def check(
@@ -102,6 +116,11 @@ def check(
         wrong = [str(finding) for finding in findings if finding.verdict == "FAILED"]
     if wrong:
         raise AssertionError("\n".join([f"'{name}' does not conform:", *wrong]))
+
+
+def _sources(plugins: Iterable[str | PluginSource]) -> tuple[PluginSource, ...]:
+    listed = [plugins] if isinstance(plugins, str | Path | type) else plugins
+    return tuple(Path(each) if isinstance(each, str | PathLike) else each for each in listed)
 
 
 def _paths(files: Iterable[str | Path]) -> tuple[Path, ...]:

@@ -11,8 +11,8 @@ from spinbench.analysis.exhibit import COLOURS, GREY, Exhibit, legend_below, pan
 from spinbench.analysis.study import Study, progress
 from spinbench.analysis.subject import Subject
 from spinbench.metrics.classification import BINS, RowScores, bin_of, log_predictive
-from spinbench.metrics.draws import SplitDraws
-from spinbench.metrics.ood import auroc, uncertainty_scores
+from spinbench.metrics.draws import RowTable, SplitDraws
+from spinbench.metrics.ood import auroc, uncertainty_by_row, uncertainty_scores
 from spinbench.settings import Averaging
 
 _HISTOGRAM_BINS = 30
@@ -33,7 +33,7 @@ def analyze(study: Study) -> Iterator[Exhibit]:
         bins += _reliability(diagram_axes[index], subject, predictions)
         if subject.listed.settings.ood:
             ood = subject.draws_on(predictor, subject.split("ood-0", effort.size))
-            outside = torch.cat([_entropy(logits) for logits, _ in ood.blocks()])
+            outside = uncertainty_by_row(ood.blocks())["entropy"]
             histograms += _scores(score_axes[index], subject, inside, outside)
     legend_below(diagrams, diagram_axes[0])
     yield Exhibit("calibration", diagrams, bins)
@@ -50,17 +50,13 @@ def _read_test(subject: Subject, test: SplitDraws) -> tuple[dict[str, RowScores]
         # Otherwise the change of average would pass for the work of the temperature.
         ways["logits averaged"] = (average, 1.0)
     ways[_SCALED] = (average, subject.row["temperature"])
-    parts: dict[str, list[RowScores]] = {name: [] for name in ways}
-    entropies = []
+    tables, uncertainties = {name: RowTable() for name in ways}, RowTable()
     for logits, labels in test.blocks():
-        entropies.append(_entropy(logits))
+        uncertainties.add(uncertainty_scores(logits))
         for name, way in ways.items():
-            parts[name].append(RowScores.of(log_predictive(logits, *way), labels))
-    return {name: RowScores.joined(each) for name, each in parts.items()}, torch.cat(entropies)
-
-
-def _entropy(logits: Tensor) -> Tensor:
-    return uncertainty_scores(logits)["entropy"]
+            tables[name].add(RowScores.of(log_predictive(logits, *way), labels)._asdict())
+    scores = {name: RowScores(**table.columns()) for name, table in tables.items()}
+    return scores, uncertainties.columns()["entropy"]
 
 
 def _reliability(
@@ -69,7 +65,7 @@ def _reliability(
     temperature = subject.row["temperature"]
     axis.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=0.8)
     for index, (name, scores) in enumerate(predictions.items()):
-        confidence, right = scores.log_confidence.exp(), scores.right.double()
+        confidence, right = scores.log_confidence.exp(), scores.right
         rows = [
             {
                 "label": subject.label,

@@ -117,15 +117,14 @@ def _heights(surface: _Surface, steps: Any, study: Study) -> Any:
 
 def _movable_weights(module: nn.Module) -> list[tuple[nn.Module, Tensor]]:
     """Each layer with a view of its weight, or of its posterior mean. Biases stay."""
-    plain_network = module.mean_network() if isinstance(module, BayesianNetwork) else module
-    sites = find_sites(plain_network)
+    network: nn.Module = module
+    values: dict[str, Tensor] = dict(module.named_parameters())
     if isinstance(module, BayesianNetwork):
-        values = list(module.mean.data.split([site.shape.numel() for site in sites]))
-    else:
-        values = [module.get_parameter(site.name).data for site in sites]
+        means = {each.name: module.mean[each.slice].view(each.shape) for each in module.tensors()}
+        network, values = module.mean_network(), dict(module.network.named_parameters()) | means
     return [
-        (plain_network.get_submodule(site.name.rpartition(".")[0]), value.view(site.shape))
-        for site, value in zip(sites, values, strict=True)
+        (network.get_submodule(site.name.rpartition(".")[0]), values[site.name].detach())
+        for site in find_sites(network)
         if not site.is_bias
     ]
 

@@ -66,8 +66,10 @@ def _last_hidden(subject: Subject) -> list[dict[str, Any]]:
     module = fitted.module
     if not isinstance(module, BayesianNetwork):
         return []
+    name, active = list(module.active_units().items())[-1]
     *_, hidden, output = layers_of(subject, fitted)
-    active = list(module.active_units().values())[-1].cpu()
+    if name != f"model.{hidden.name}.weight" or not output.std.any():
+        return []
     if not len(active) == len(hidden.mean) == output.mean.shape[1]:
         return []
     sides = {"input": _by_unit(hidden, 0), "output": _by_unit(output, 1)}

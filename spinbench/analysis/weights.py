@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from spinbench.analysis.subject import Subject, bayesian_part
 from spinbench.bayes.layout import prunable_weights
 from spinbench.bayes.network import BayesianNetwork
-from spinbench.contracts.prior import Prior
 from spinbench.execution.fitted import FittedRow
 from spinbench.training.task_network import TaskNetwork
 
@@ -29,34 +28,40 @@ class LayerWeights:
 
 @torch.no_grad()
 def layers_of(subject: Subject, fitted: FittedRow) -> list[LayerWeights]:
-    """Empty for a module that is neither one network nor a posterior over one."""
-    module, bnn = fitted.module, bayesian_part(fitted.module)
-    if bnn is None and not isinstance(module, TaskNetwork):
+    """From input to output. Empty unless the module is one network, or a posterior over one."""
+    bnn = bayesian_part(fitted.module)
+    if bnn is None and not isinstance(fitted.module, TaskNetwork):
         return []
-    shapes = prunable_weights(module if bnn is None else bnn.mean_network())
-    if bnn is None:
-        moments = [(weight.detach(), torch.zeros_like(weight)) for weight in shapes.values()]
-    elif module is bnn and type(bnn.prior).sample is Prior.sample:
-        q, names = bnn.posterior(), bnn.variational_names()
-        parts = dict(
-            zip(names, zip(q.mean.split(q.sizes), q.std.split(q.sizes), strict=True), strict=True)
-        )
-        moments = [parts[name] for name in shapes]
-    else:
-        moments = list(_drawn_moments(fitted, bnn, list(shapes)))
+    network = fitted.module if bnn is None else bnn.mean_network()
+    moments = {
+        name: (weight, torch.zeros_like(weight))
+        for name, weight in prunable_weights(network).items()
+    }
+    if bnn is not None:
+        moments |= _posterior_moments(fitted, bnn)
     masks = None
     if "pruned" in subject.parents:
         stored = subject.parent("pruned").get("masks", {})
         masks = subject.context.blank_network().current_masks(stored)
-    return [
-        LayerWeights(
-            name.removeprefix("model.").removesuffix(".weight"),
-            mean.detach().view(like.shape).cpu(),
-            std.view(like.shape).cpu(),
-            None if masks is None else masks.get(name, torch.ones(like.shape, dtype=torch.bool)),
-        )
-        for (name, like), (mean, std) in zip(shapes.items(), moments, strict=True)
-    ]
+    layers = []
+    for name, weight in network.named_parameters():
+        if name in moments:
+            mean, std = (values.detach().view(weight.shape).cpu() for values in moments[name])
+            all_kept = torch.ones(weight.shape, dtype=torch.bool)
+            kept = None if masks is None else masks.get(name, all_kept)
+            short_name = name.removeprefix("model.").removesuffix(".weight")
+            layers.append(LayerWeights(short_name, mean, std, kept))
+    return layers
+
+
+def _posterior_moments(fitted: FittedRow, bnn: BayesianNetwork) -> dict[str, tuple[Tensor, Tensor]]:
+    """The mean and sd of each Bayesian weight tensor, by name."""
+    tensors = [tensor for tensor in bnn.tensors() if not tensor.is_bias]
+    if fitted.module is bnn and bnn.is_mean_field():
+        q = bnn.posterior()
+        return {tensor.name: (q.mean[tensor.slice], q.std[tensor.slice]) for tensor in tensors}
+    names = [tensor.name for tensor in tensors]
+    return dict(zip(names, _drawn_moments(fitted, bnn, names), strict=True))
 
 
 def _drawn_moments(

@@ -95,4 +95,5 @@ def _trainer(job: Job) -> LoopTrainer:
         context.likelihood,
         lambda module, objective: job.train(module, "fit", objective),
         validation_nll,
+        context.data.on_device("validation"),
     )

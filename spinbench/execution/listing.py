@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from spinbench.bayes.traits import is_data_dependent
 from spinbench.execution.plan import Planner, Stage, with_ancestors
 from spinbench.options import show
 from spinbench.settings import TABLES, FitSettings, TrainingSettings
@@ -27,7 +28,7 @@ def list_row(
         **experiment.identity(),
         "partial": any(split.partial for split in read.values()),
         "shortened": _is_shortened(experiment, evaluation),
-        "data_dependent": bool(prior.plugin.needs) if prior else None,
+        "data_dependent": is_data_dependent(prior.plugin) if prior else None,
         "limit": limit,
         "settings": experiment.describe(),
         "fit": evaluation.parents["fit"].name,
@@ -44,6 +45,8 @@ def list_row(
     split_by_seed = experiment.task != declared.task
     if experiment.task.plugin.overlapping_splits and split_by_seed and "test" in read:
         row["test_ratio"] = read["test"].rows / (read["train"].rows + read["validation"].rows)
+    if experiment.grid_point:
+        row |= {"grid_point": experiment.grid_point, "series": experiment.series}
     if experiment.candidates:
         row["tune"] = experiment.tune
         row["candidates"] = {

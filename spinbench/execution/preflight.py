@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from spinbench.bayes.layout import assign
+from spinbench.bayes.selection import check_layers
 from spinbench.contracts.method import FitSetup
 from spinbench.contracts.task import DataInfo
 from spinbench.errors import InputError
@@ -75,6 +76,7 @@ def check_method(experiment: Experiment, model: nn.Module, info: DataInfo, place
         return TaskNetwork(copy.deepcopy(model), info, settings.precision)
 
     try:
+        check_layers(model, settings)
         setup = FitSetup(settings.fit, prior.plugin if prior else None, network, info)
         experiment.method.plugin.check_setup(setup)
     except InputError as error:

@@ -54,7 +54,7 @@ def launch(
     runners = {"local": _run_on_this_machine, "slurm": _run_on_slurm}
     if resources.executor not in runners:
         raise InputError(f"--executor: must be local or slurm, not {resources.executor!r}.")
-    with session:
+    with session.running():
         runners[resources.executor](session, resources, progress, say)
         return session.rows()
 

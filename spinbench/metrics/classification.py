@@ -1,13 +1,13 @@
 """Classification metrics. `logits` are `(draws, rows, classes)`; all sums are in float64."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from spinbench.metrics.draws import Block
+from spinbench.metrics.draws import Block, RowTable
 from spinbench.settings import Averaging
 
 BINS = 15
@@ -35,17 +35,15 @@ class RowScores(NamedTuple):
         log_confidence, predicted = log_probs.max(1)
         errors = log_probs.exp() - torch.nn.functional.one_hot(labels, log_probs.shape[1])
         log_truth = log_probs.gather(1, labels[:, None])[:, 0]
-        return cls(log_truth, log_confidence, predicted == labels, errors.square().sum(1))
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(*map(torch.cat, zip(*parts, strict=True)))
+        return cls(
+            log_truth, log_confidence, (predicted == labels).double(), errors.square().sum(1)
+        )
 
     def nll(self) -> float:
         return -self.log_truth.mean().item()
 
     def accuracy(self) -> float:
-        return self.right.double().mean().item()
+        return self.right.mean().item()
 
     def brier(self) -> float:
         """The squared distance from the one-hot label, summed over classes: from 0 to 2."""
@@ -59,7 +57,7 @@ class RowScores(NamedTuple):
     def aurc(self) -> float:
         """The error rate among the k most confident rows, averaged over k. Ties share errors."""
         _, group, sizes = (-self.log_confidence).unique(return_inverse=True, return_counts=True)
-        error_rates: Tensor = torch.bincount(group, (~self.right).double()) / sizes
+        error_rates: Tensor = torch.bincount(group, 1 - self.right) / sizes
         errors = error_rates.repeat_interleave(sizes).cumsum(0)
         return (errors / torch.arange(1, len(errors) + 1)).mean().item()
 
@@ -79,11 +77,12 @@ def fit_temperature(blocks: Callable[[], Iterable[Block]], average: Averaging) -
     from scipy.optimize import minimize_scalar
 
     def loss(log_temperature: float) -> float:
-        log_truths = [
-            log_predictive(logits, average, math.exp(log_temperature)).gather(1, labels[:, None])
-            for logits, labels in blocks()
-        ]
-        return -torch.cat(log_truths).mean().item()
+        total, rows = 0.0, 0
+        for logits, labels in blocks():
+            log_probs = log_predictive(logits, average, math.exp(log_temperature))
+            total -= log_probs.gather(1, labels[:, None]).sum().item()
+            rows += len(labels)
+        return total / rows
 
     bounds = [math.log(bound) for bound in _TEMPERATURE_RANGE]
     found = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-5})
@@ -103,14 +102,14 @@ class ClassificationScores:
             ("probabilities", 1.0),
             (average, temperature),
         ]
-        self._parts: dict[tuple[Averaging, float], list[RowScores]] = {w: [] for w in self._ways}
+        self._tables = {way: RowTable() for way in self._ways}
 
     def add(self, logits: Tensor, labels: Tensor) -> None:
-        for (average, temperature), parts in self._parts.items():
-            parts.append(RowScores.of(log_predictive(logits, average, temperature), labels))
+        for (average, temperature), table in self._tables.items():
+            table.add(RowScores.of(log_predictive(logits, average, temperature), labels)._asdict())
 
     def metrics(self) -> dict[str, float]:
-        headline, mixture, scaled = (RowScores.joined(self._parts[way]) for way in self._ways)
+        headline, mixture, scaled = (RowScores(**self._tables[w].columns()) for w in self._ways)
         return {
             "accuracy": headline.accuracy(),
             "nll": headline.nll(),

@@ -1,6 +1,7 @@
 """A network's draws on one split, in pieces that fit in memory."""
 
-from collections.abc import Callable, Iterable, Iterator
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,25 @@ class SplitDraws:
     """For each batch, one draw's outputs at a time and the targets, on the device."""
 
 
+class RowTable:
+    """Named columns with a number for each row, which grow block by block.
+
+    Not lists of tensors: small tensors that outlive each block's large ones fragment the heap, and
+    memory then grows with the blocks after all.
+    """
+
+    def __init__(self) -> None:
+        self._columns: dict[str, array[float]] = {}
+
+    def add(self, columns: Mapping[str, Tensor]) -> None:
+        for name, values in columns.items():
+            self._columns.setdefault(name, array("d")).extend(values.tolist())
+
+    def columns(self) -> dict[str, Tensor]:
+        """In float64."""
+        return {name: torch.from_numpy(np.array(values)) for name, values in self._columns.items()}
+
+
 def joined(blocks: Iterable[Block]) -> Block:
     outputs, targets = zip(*blocks, strict=True)
     return torch.cat(outputs, 1), torch.cat(targets)
@@ -40,17 +60,15 @@ def replayable(
     Beyond 64 MB they wait in a nameless file in `folder`, which ends with the process.
     """
     with SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, dir=str(folder) if folder else None) as file:
-        layout = []
-        for outputs, targets in blocks:
-            values = outputs.numpy()
-            file.write(values.tobytes())
-            layout.append((values.shape, values.dtype, targets))
+        count = 0
+        for block in blocks:
+            count += 1
+            for tensor in block:
+                np.save(file, tensor.numpy())
 
         def replay() -> Iterator[Block]:
             file.seek(0)
-            for shape, dtype, targets in layout:
-                values = np.empty(shape, dtype)
-                file.readinto(values.data)
-                yield torch.from_numpy(values), targets
+            for _ in range(count):
+                yield torch.from_numpy(np.load(file)), torch.from_numpy(np.load(file))
 
         yield replay

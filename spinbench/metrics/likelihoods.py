@@ -2,21 +2,21 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution
 from torch.nn import functional as F
 
 from spinbench.contracts.task import VOID, DataInfo
 from spinbench.metrics.classification import ClassificationScores, fit_temperature, log_predictive
-from spinbench.metrics.draws import Block, SplitDraws, replayable
-from spinbench.metrics.ood import joined_scores, ood_metrics, uncertainty_scores
-from spinbench.metrics.regression import mixture, regression_metrics
+from spinbench.metrics.draws import Block, RowTable, SplitDraws, replayable
+from spinbench.metrics.ood import ood_metrics, uncertainty_by_row, uncertainty_scores
+from spinbench.metrics.regression import mixture, regression_scores
 from spinbench.metrics.segmentation import PooledScores
 from spinbench.settings import Averaging, EvaluateSettings
 from spinbench.store.records import Chance
@@ -57,8 +57,11 @@ class Likelihood(ABC):
         return self._nll(draws.blocks(), average)
 
     def _nll(self, blocks: Iterable[Block], average: Averaging) -> float:
-        densities = [self.predictive(outputs, average).log_prob(y) for outputs, y in blocks]
-        return -torch.cat(densities).mean().item()
+        total, rows = 0.0, 0
+        for outputs, targets in blocks:
+            total -= self.predictive(outputs, average).log_prob(targets).sum().item()
+            rows += len(targets)
+        return total / rows
 
 
 class Classification(Likelihood):
@@ -74,20 +77,19 @@ class Classification(Likelihood):
         """The columns of OOD sets after the first end in `/<set>`."""
         temperature, validation_nll = self._calibrate(scoring)
         scores = ClassificationScores(scoring.settings.average, temperature)
-        uncertainties, labels = [], []
+        inside, labels = RowTable(), Counter[int]()
         for logits, targets in scoring.test.blocks():
             scores.add(logits, targets)
-            labels.append(targets)
+            labels.update(targets.tolist())
             if scoring.ood:
-                uncertainties.append(uncertainty_scores(logits))
+                inside.add(uncertainty_scores(logits))
         metrics = scores.metrics()
         for index, (name, draws) in enumerate(scoring.ood.items()):
-            outside = joined_scores([uncertainty_scores(logits) for logits, _ in draws.blocks()])
-            detection = ood_metrics(joined_scores(uncertainties), outside)
+            detection = ood_metrics(inside.columns(), uncertainty_by_row(draws.blocks()))
             suffix = f"/{name}" if index else ""
             metrics |= {key + suffix: value for key, value in detection.items()}
         metrics["validation_nll"] = validation_nll
-        return metrics, Chance.of_counts(torch.cat(labels).bincount().tolist())
+        return metrics, Chance.of_counts(sorted(labels.values()))
 
     def _calibrate(self, scoring: Scoring) -> tuple[float, float]:
         """The temperature and the validation NLL, from one pass of the network."""
@@ -115,16 +117,9 @@ class Regression(Likelihood):
         return mixture(outputs)
 
     def score(self, scoring: Scoring) -> tuple[dict[str, float], Chance]:
-        seen: list[Tensor] = []
-
-        def noting_targets() -> Iterable[Block]:
-            for outputs, targets in scoring.test.blocks():
-                seen.append(targets)
-                yield outputs, targets
-
-        metrics = regression_metrics(noting_targets())
+        metrics, spread = regression_scores(scoring.test.blocks())
         metrics["validation_nll"] = self.nll(scoring.validation, scoring.settings.average)
-        return metrics, Chance(rmse=torch.cat(seen).double().std(correction=0).item())
+        return metrics, Chance(rmse=spread)
 
 
 class Segmentation(Likelihood):

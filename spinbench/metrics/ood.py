@@ -1,11 +1,12 @@
 """Out-of-distribution detection. OOD is the positive class, and higher scores point to it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor
 
 from spinbench.metrics.classification import log_predictive
+from spinbench.metrics.draws import Block, RowTable
 
 
 def uncertainty_scores(logits: Tensor) -> dict[str, Tensor]:
@@ -16,9 +17,12 @@ def uncertainty_scores(logits: Tensor) -> dict[str, Tensor]:
     return {"msp": -mixture.amax(1), "entropy": entropy, "mi": information.clamp(min=0)}
 
 
-def joined_scores(parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
-    """The uncertainty scores of several blocks of rows, as those of one."""
-    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+def uncertainty_by_row(blocks: Iterable[Block]) -> dict[str, Tensor]:
+    """The `uncertainty_scores` of a whole split."""
+    table = RowTable()
+    for logits, _ in blocks:
+        table.add(uncertainty_scores(logits))
+    return table.columns()
 
 
 def auroc(inside: Tensor, outside: Tensor) -> float:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution, MixtureSameFamily, Normal
 
-from spinbench.metrics.draws import Block
+from spinbench.metrics.draws import Block, RowTable
 
 
 def mixture(outputs: Tensor) -> Distribution:
@@ -18,22 +18,25 @@ def mixture(outputs: Tensor) -> Distribution:
     return MixtureSameFamily(equal, Normal(means, stds, validate_args=False), validate_args=False)
 
 
-def regression_metrics(blocks: Iterable[Block]) -> dict[str, float]:
-    """`coverage95` is the share of targets between the 2.5 % and 97.5 % quantiles."""
-    by_row = torch.cat([_row_scores(outputs, targets) for outputs, targets in blocks])
-    squared_error, nll, crps, covered = by_row.mean(0).tolist()
-    return {"rmse": math.sqrt(squared_error), "nll": nll, "crps": crps, "coverage95": covered}
-
-
-def _row_scores(outputs: Tensor, targets: Tensor) -> Tensor:
-    predictive, targets = mixture(outputs), targets.double()
-    scores = [
-        (predictive.mean - targets).square(),
-        -predictive.log_prob(targets),
-        _crps(outputs, targets),
-        ((predictive.cdf(targets) - 0.5).abs() <= 0.475).double(),
-    ]
-    return torch.stack(scores, 1)
+def regression_scores(blocks: Iterable[Block]) -> tuple[dict[str, float], float]:
+    """The metrics, and the sd of the targets."""
+    table = RowTable()
+    for outputs, targets in blocks:
+        predictive, truth = mixture(outputs), targets.double()
+        table.add(
+            {
+                "target": truth,
+                "squared_error": (predictive.mean - truth).square(),
+                "nll": -predictive.log_prob(truth),
+                "crps": _crps(outputs, truth),
+                # Whether it lies between the 2.5 % and 97.5 % quantiles.
+                "coverage95": (predictive.cdf(truth) - 0.5).abs() <= 0.475,
+            }
+        )
+    by_row = table.columns()
+    spread = by_row.pop("target").std(correction=0).item()
+    means = {name: values.mean().item() for name, values in by_row.items()}
+    return {"rmse": math.sqrt(means.pop("squared_error")), **means}, spread
 
 
 def _crps(outputs: Tensor, targets: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from spinbench.store.folder import RunFolder
 from spinbench.store.listing import ListedRow
 from spinbench.store.records import ScoreResult, TuneResult
 from spinbench.store.upgrades import estimated_chance
+from spinbench.suite.selection import select
 
 IDENTITY_COLUMNS = (
     *("suite", "task", "model", "protocol", "method", "prior", "label"),
@@ -83,11 +84,7 @@ def read_rows(run: RunFolder, only: Mapping[str, Any] | None = None) -> list[Row
 
 def selected_rows(run: RunFolder, only: Mapping[str, Any] | None) -> list[ListedRow]:
     """The rows of `run.json` that `--only` leaves."""
-    if not only:
-        return run.rows()
-    from spinbench.suite.flags import select
-
-    return select(run.rows(), ListedRow.selectors, only)
+    return select(run.rows(), ListedRow.selectors, only) if only else run.rows()
 
 
 def resolve_row(run: RunFolder, listed: ListedRow) -> Row:

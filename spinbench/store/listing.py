@@ -78,6 +78,10 @@ class ListedRow(Record):
     tune: dict[str, dict[str, list[Any]]] = {}
     candidates: dict[str, Candidate] = {}
     """By the name of the fit stage."""
+    grid_point: dict[str, Any] = {}
+    """By dotted key, its values from the suite's grids."""
+    series: str = ""
+    """With a `grid_point`: the label without those values, which one curve's points share."""
 
     @property
     def is_trial(self) -> bool:
@@ -87,7 +91,7 @@ class ListedRow(Record):
         """What `--only` and `load` choose rows by."""
         names = ("suite", "benchmark", "task", "model", "method", "prior", "label", "sparsity")
         named = {name: getattr(self, name) for name in (*names, "seed")}
-        return {**named, "task_options": self.settings.task.options}
+        return {**named, "task_options": self.settings.task.options, "grid_point": self.grid_point}
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def test_every_prior_runs_and_loads(protocol, device):
         augment="{ crop = 1 }",
     )
     frame = spinbench.run(suite, "out", device=device, progress=False)
-    assert list(frame.status) == ["ok"] * 9
+    assert list(frame.status) == ["ok"] * (2 + len(PRIORS))
     assert list(frame.columns[:23]) == [
         *("suite", "task", "model", "protocol", "method", "prior", "label", "sparsity", "seed"),
         *("partial", "status", *CLASSIFICATION),

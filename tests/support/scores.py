@@ -11,4 +11,4 @@ def classification_metrics(logits, labels, average, temperature):
 
 
 def regression_metrics(outputs, targets):
-    return regression.regression_metrics([(outputs, targets)])
+    return regression.regression_scores([(outputs, targets)])[0]
