@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from spinbench.errors import InputError, summarize
 from spinbench.hashing import digest
 from spinbench.registry.registry import Choice
 from spinbench.settings import InputSettings
+from spinbench.store.records import SplitRecord
 from spinbench.suite.experiment import Experiment
 
 _log = logging.getLogger("spinbench")
@@ -123,21 +124,20 @@ class Catalog:
         }[ref.part]
         return _resized(size.info, inputs), min(rows, ref.limit or rows)
 
-    def summary(self, ref: SplitRef) -> dict[str, Any]:
+    def summary(self, ref: SplitRef) -> SplitRecord:
         """What the run folder records about a split. It also shows the task's notes, once."""
-        split = self.get(ref)
-        summary = {
-            "task": ref.task.title,
-            "split": ref.title,
-            "rows": len(split.inputs),
-            "partial": bool(split.partial),
-            "fingerprint": self.fingerprint(ref),
-        }
+        split, names = self.get(ref), {}
         if ref.part == "train":
             self._show(split.notes)
             names = {"features": split.feature_names, "classes": split.class_names}
-            summary |= {key: list(value) for key, value in names.items() if value}
-        return summary
+        return SplitRecord(
+            task=ref.task.title,
+            split=ref.title,
+            rows=len(split.inputs),
+            partial=bool(split.partial),
+            fingerprint=self.fingerprint(ref),
+            **{key: list(value) for key, value in names.items() if value},
+        )
 
     def _show(self, notes: Iterable[str]) -> None:
         for note in notes:

@@ -5,7 +5,7 @@ import json
 import logging
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,21 +37,15 @@ class HubSet:
         """Read the first of `splits` that the set has, and keep it in `cache` for next time."""
         request = json.dumps([self.repository, self.config, self.images, self.labels, splits])
         file = cache / f"{splits[0]}-{hashlib.sha256(request.encode()).hexdigest()[:16]}.v1.parquet"
-        if not file.is_file():
-            rows = self._download_or_find(splits)
-            cache.mkdir(parents=True, exist_ok=True)
-            scratch = file.with_suffix(f".{uuid.uuid4().hex}.part")
-            names = (self.images, self.labels)
-            columns = [choose_column(rows.column_names, name, self.repository) for name in names]
-            _write(rows.select_columns(columns), scratch)
-            scratch.replace(file)
-        return read_parquet([file], self.images, self.labels)
+        files = [file] if file.is_file() else self._download_or_find(splits, file)
+        return read_parquet(files, self.images, self.labels)
 
-    def _download_or_find(self, splits: Sequence[str]) -> Any:
+    def _download_or_find(self, splits: Sequence[str], file: Path) -> list[Path]:
+        """Download the split into `file`, or without a hub find it in Hugging Face's cache."""
         from datasets.exceptions import DatasetNotFoundError
 
         try:
-            return self._download_with_retries(splits)
+            rows = self._download_with_retries(splits)
         except InputError:
             raise
         except Exception as error:
@@ -62,14 +56,19 @@ class HubSet:
                     "mistyped, or the set is gated or private. Check the name, or accept the "
                     "set's terms on its page and put your token in HF_TOKEN."
                 ) from error
-            if (rows := self._from_hugging_face_cache(splits)) is not None:
-                return rows
+            if shards := self._in_hugging_face_cache(splits):
+                return shards
             reason = str(error).strip().partition("\n")[0][:120] or type(error).__name__
             advice = "Try again later" if status in _BUSY else "Check the connection"
             raise InputError(
                 f"cannot get {self.repository} from the Hugging Face hub ({reason}). "
                 f"{advice}, or {self.offline_advice}."
             ) from error
+        file.parent.mkdir(parents=True, exist_ok=True)
+        scratch = file.with_suffix(f".{uuid.uuid4().hex}.part")
+        _write(rows, scratch)
+        scratch.replace(file)
+        return [file]
 
     def _download_with_retries(self, splits: Sequence[str]) -> Any:
         for seconds in _SECONDS_BEFORE_RETRIES:
@@ -88,54 +87,64 @@ class HubSet:
         return self._download(splits)
 
     def _download(self, splits: Sequence[str]) -> Any:
+        import datasets
         import huggingface_hub
 
         # One plain request first: `datasets` retries a dead connection at length, and loudly.
         huggingface_hub.dataset_info(self.repository, timeout=15)
-        return self._load(self.repository, self._files(self.repository, splits))
-
-    def _from_hugging_face_cache(self, splits: Sequence[str]) -> Any:
-        """The split from Parquet files that another program has downloaded, or None."""
-        import huggingface_hub
-
-        card = huggingface_hub.try_to_load_from_cache(
-            self.repository, "README.md", repo_type="dataset"
+        files = datasets.load_dataset_builder(self.repository, self.config).config.data_files
+        split = self._first_present(splits, files)
+        # Given only the name of a split, `datasets` would download all the others too.
+        rows = datasets.load_dataset(
+            self.repository,
+            self.config,
+            data_files={split: list(files[split])},
+            split=split,
+            verification_mode="no_checks",
         )
+        names = (self.images, self.labels)
+        columns = [choose_column(rows.column_names, name, self.repository) for name in names]
+        return rows.select_columns(columns)
+
+    def _in_hugging_face_cache(self, splits: Sequence[str]) -> list[Path]:
+        """The split's Parquet shards, if another program has downloaded them.
+
+        The set's card says which files they are. Other formats are left alone, as only the names
+        of Parquet shards tell whether a download was finished.
+        """
+        from huggingface_hub import DatasetCard, try_to_load_from_cache
+
+        card = try_to_load_from_cache(self.repository, "README.md", repo_type="dataset")
         if not isinstance(card, str):
-            return None
-        folder = str(Path(card).parent)
-        try:
-            files = self._files(folder, splits)
-        except (FileNotFoundError, ValueError):
-            return None
-        paths = [Path(name) for names in files.values() for name in names]
-        # Only the names of Parquet shards tell whether the download was finished.
-        if any(path.suffix != ".parquet" for path in paths):
-            return None
-        check_complete(paths)
-        return self._load(folder, files)
+            return []
+        patterns = _split_patterns(DatasetCard.load(card).data.get("configs") or [], self.config)
+        if not patterns:
+            return []
+        shards = sorted(Path(card).parent.glob(patterns[self._first_present(splits, patterns)]))
+        if not shards or any(shard.suffix != ".parquet" for shard in shards):
+            return []
+        check_complete(shards)
+        return shards
 
-    def _files(self, source: str, splits: Sequence[str]) -> dict[str, list[str]]:
-        """The first of `splits` that the set has, with its files."""
-        import datasets
-
-        files = datasets.load_dataset_builder(source, self.config).config.data_files
+    def _first_present(self, splits: Sequence[str], present: Collection[str]) -> str:
         for split in splits:
-            if split in files:
-                return {split: list(files[split])}
+            if split in present:
+                return split
         raise InputError(
-            f"{self.repository}: has the splits {', '.join(files)}, not "
+            f"{self.repository}: has the splits {', '.join(present)}, not "
             f"{' or '.join(splits)}. Name one in the task's options, or set test_share."
         )
 
-    def _load(self, source: str, files: Mapping[str, list[str]]) -> Any:
-        import datasets
 
-        # Given only the name of a split, `datasets` would download all the others too.
-        (split,) = files
-        return datasets.load_dataset(
-            source, self.config, data_files=files, split=split, verification_mode="no_checks"
-        )
+def _split_patterns(configs: Sequence[Mapping[str, Any]], name: str | None) -> dict[str, str]:
+    """The file pattern of each split of a config, if the card lists them as the hub writes it."""
+    for config in configs:
+        is_default = config.get("default") or len(configs) == 1
+        if config["config_name"] == (name or "default") or (name is None and is_default):
+            entries = config.get("data_files", [])
+            if all(isinstance(each, dict) and isinstance(each["path"], str) for each in entries):
+                return {each["split"]: each["path"] for each in entries}
+    return {}
 
 
 def _response(error: BaseException | None) -> Any:
