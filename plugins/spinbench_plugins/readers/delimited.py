@@ -18,7 +18,7 @@ from spinbench_plugins.readers.grid import Grid, grid_of_rows
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES = 200
 _LONGEST_ROW_BYTES = 2**22
-_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(?<!,)(e[-+]?\d+)?", re.I)
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(?<!,)(e[-+]?\d+)?|\?|nan?", re.I)
 
 
 class _Fit(NamedTuple):
@@ -29,7 +29,7 @@ class _Fit(NamedTuple):
     width: int
     """The commonest number of cells in a line."""
     numbers: int
-    """How many of all the cells are numbers."""
+    """How many of all the cells are numbers, or stand for a missing one."""
 
 
 def read_delimited(path: Path, separator: str | None) -> Grid:
@@ -59,9 +59,14 @@ def read_delimited(path: Path, separator: str | None) -> Grid:
 def _find_separator(sample: str) -> str:
     separator = max(_SEPARATORS, key=lambda candidate: _fit(sample, candidate)[:2])
     usual, spaces = _fit(sample, separator), _fit(sample, " ")
-    # Text has spaces too, so they separate only where nothing else does, or between numbers.
-    parts_numbers = spaces.rows >= usual.rows and spaces.numbers > usual.numbers + spaces.rows
-    return " " if parts_numbers or spaces.rows > 2 * usual.rows else separator
+    # Text has spaces too, so they separate only where nothing else does, or between numbers:
+    # numbers aligned by both spaces and tabs, or numbers with decimal commas.
+    if spaces.rows > 2 * usual.rows:
+        return " "
+    text_columns = 1 if separator == "\t" else 0
+    all_numbers = spaces.numbers >= (spaces.rows - 1) * (spaces.width - text_columns)
+    more_numbers = spaces.numbers > usual.numbers + spaces.rows * text_columns
+    return " " if spaces.rows >= usual.rows and all_numbers and more_numbers else separator
 
 
 def _fit(sample: str, separator: str) -> _Fit:

@@ -45,6 +45,8 @@ def find_warnings(
         yield table.header_doubt
     if unlabelled := int(columns[encoding.target].is_blank().sum()):
         yield f"rows left out for having no {encoding.target}: {unlabelled}."
+    if encoding.classes is not None:
+        yield from _lone_classes(table, columns[encoding.target], encoding.target, training)
     used = {column.name: column for column in encoding.columns}
     if unused := [name for name in columns if name not in used and name != encoding.target]:
         yield f"ignoring text that never repeats: {_listed(unused)}."
@@ -68,6 +70,15 @@ def _listed(names: Sequence[str]) -> str:
     if len(names) <= _MOST_LISTED + 1:
         return ", ".join(names)
     return f"{', '.join(names[:_MOST_LISTED])} and {len(names) - _MOST_LISTED} more"
+
+
+def _lone_classes(
+    table: RawTable, target: Column, name: str, training: NDArray[Any]
+) -> Iterator[str]:
+    _, first, counts = np.unique(target.values[training], return_index=True, return_counts=True)
+    if len(lone := np.sort(training[first[counts == 1]])):
+        places = _listed([table.where(row) for row in lone])
+        yield f"a class of '{name}' has only one training row. Check for a typing slip: {places}."
 
 
 def _counts_rows(values: NDArray[Any]) -> bool:

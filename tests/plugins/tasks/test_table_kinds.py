@@ -186,6 +186,25 @@ def test_spaces_within_text_do_not_separate():
     assert load().feature_names == ("the month=Feb 2020", "the month=Jan 2020")
 
 
+def test_numbers_within_an_address_do_not_separate():
+    Path("t.csv").write_text("the full address,y\n" + "1 2 Oak,1.5\n3 4 Elm,2.5\n" * 9)
+    assert load().feature_names == ("the full address=1 2 Oak", "the full address=3 4 Elm")
+
+
+def test_spaces_beside_a_tab_or_decimal_commas():
+    Path("t.csv").write_text('18.0  8  ?\t"ford pinto"\n15.5  6  70\t"fiat 128"\n' * 9)
+    names = ("column2", "column3", "column4=fiat 128", "column4=ford pinto")
+    assert load(header=False, target="column1").feature_names == names
+    Path("t.csv").write_text("x z y\n" + "1,5 2,5 3,5\n1,5 2,5 4,5\n" * 9)
+    assert load().inputs[0].tolist() == [1.5, 2.5]
+
+
+def test_a_class_with_one_row():
+    levels = ["low", "high"] * 60
+    levels[TRAINING[3]] = "hihg"
+    assert f"slip: line {TRAINING[3] + 2}." in warnings_of(saved(frame(c=levels), target="c"))
+
+
 def test_the_decimal_option_settles_what_reads_two_ways():
     Path("t.csv").write_text("x;y\n" + "".join(f"1.234;{row}\n" for row in range(9)))
     assert (load(decimal=".").inputs[0, 0], load(decimal=",").inputs[0, 0]) == (1.234, 1234)
