@@ -17,7 +17,10 @@ Data = Annotated[
 ]
 Only = Annotated[
     list[str] | None,
-    Option(metavar="KEY=A,B", help="Select by task, model, prior, method, seed or label."),
+    Option(
+        metavar="KEY=A,B",
+        help="Select by task, model, prior, method, seed, label, a task's option or a grid's key.",
+    ),
 ]
 Set = Annotated[
     list[str] | None,

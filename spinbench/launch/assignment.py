@@ -19,7 +19,7 @@ class Assignment:
     threads: int
     """The CPU threads for a large model. A small model always runs on one."""
     rechecks_data: bool = False
-    """For a job that starts long after the data were checked, or on another machine."""
+    """For a process that may read the data long after they were checked, or on another machine."""
 
     @property
     def is_portable(self) -> bool:

@@ -34,6 +34,13 @@ class Backlog:
                 self._wait_or_close()
             return None
 
+    def give_back(self, stage: Stage) -> None:
+        """Leave a stage that was taken to the other takers."""
+        with self._changed:
+            self._schedule.give_back(stage)
+            self._running -= 1
+            self._changed.notify_all()
+
     def wait_for_surplus(self) -> Stage | None:
         """Wait until more stages are ready than takers are free, and show one. None once closed."""
         with self._changed:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from spinbench.contracts.hooks import StageEvent
@@ -55,7 +56,7 @@ class Pool:
         """This process trains from the start, and helpers join it if the run goes on for long.
 
         A helper is a worker that nobody asked for. The run never waits for one to start, and
-        does without one that cannot.
+        does without one that cannot start, or that finds other data or plugins.
         """
         with self._stopping_workers(), keeping_freed_memory():
             self._backlog.add_taker()
@@ -78,25 +79,24 @@ class Pool:
                 self._in_background(partial(self._attend_helper, assignment, example))
 
     def _attend_helper(self, assignment: Assignment, example: Stage) -> None:
-        """A helper that fails to start still counts as free, so no other is tried in its place."""
+        """A helper that drops out still counts as free, so no other is tried in its place."""
+        # It reads the data afresh, and they may have changed since this process read them.
+        assignment, stage = replace(assignment, rechecks_data=True), None
         try:
             worker = self._start(assignment)
             order = Order(example.name, only_warm_up=True)
-            is_ready = worker and worker.carry_out(order, self._observer)
+            if not (worker and worker.carry_out(order, self._observer)):
+                return
+            while stage := self._backlog.take(ended=stage):
+                worker = self._run_in_worker(stage, assignment, worker)
         except (InputError, OSError) as error:
-            _log.warning("A worker could not start, and the run goes on without it (%s).", error)
-            return
-        if is_ready:
-            self._attend(assignment, worker)
+            _log.warning("A worker dropped out, and the run goes on without it. It said: %s", error)
+            if stage:
+                self._backlog.give_back(stage)
 
-    def _attend(
-        self,
-        assignment: Assignment,
-        worker: WorkerProcess | None = None,
-        first: Stage | None = None,
-    ) -> None:
+    def _attend(self, assignment: Assignment, first: Stage | None = None) -> None:
         """Hand stages to a worker, and to those that replace it, until none is left."""
-        stage = first or self._backlog.take()
+        worker, stage = None, first or self._backlog.take()
         while stage:
             worker = self._run_in_worker(stage, assignment, worker)
             stage = self._backlog.take(ended=stage)

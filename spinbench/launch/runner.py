@@ -53,8 +53,8 @@ class StageRunner:
         for ref in stage.splits.values():
             if self._session.catalog.fingerprint(ref) != submitted[ref.id].fingerprint:
                 raise InputError(
-                    f"{ref.task.name} ({ref.title}): is not what it was when the job was "
-                    "submitted. Give every node the same data, and repeat the command."
+                    f"{ref.task.name} ({ref.title}): is not what it was when the command began. "
+                    "Give every process and node the same data, and repeat the command."
                 )
 
 

@@ -11,7 +11,7 @@ import torch
 
 from spinbench.contracts.hooks import StageEvent
 from spinbench.errors import InputError
-from spinbench.execution.device import choose_device, named_device, own_randomness
+from spinbench.execution.device import choose_device, computing_on, named_device
 from spinbench.execution.plan import Stage, with_ancestors
 from spinbench.execution.session import Session
 from spinbench.launch.assignment import Assignment
@@ -63,15 +63,14 @@ def _run_on_this_machine(
     session: Session, resources: Resources, progress: bool, say: Callable[[str], None]
 ) -> None:
     devices, jobs = _local_devices(resources), resources.jobs
+    if resources.compiled:
+        with computing_on(devices[0]):
+            check_compiler(devices[0])
     cores = usable_cores()
     on_gpu = devices[0].type != "cpu"
     _warn_if_long(session, Hardware(on_gpu, len(devices) if on_gpu else cores))
-    # Now that CUDA has started, its generators can be given back too.
-    with own_randomness():
-        if resources.compiled:
-            check_compiler(devices[0])
-        session.prepare()
-        goals = session.begin()
+    session.prepare()
+    goals = session.begin()
     session.forget_failures(goals)
 
     whole = Assignment(

@@ -115,6 +115,35 @@ def test_a_run_does_without_a_helper_that_cannot_start(cli, four_cores, monkeypa
     assert "goes on without it" in caplog.text
 
 
+def test_a_helper_that_reads_other_data_trains_nothing(cli, monkeypatch):
+    # The data differ between processes, and the command's first stage waits for the helper.
+    plugins = write_plugin("""
+        import os, pathlib, time
+        import numpy as np
+
+        class Unseeded(spinbench.Task):
+            def load(self, split, source):
+                rows = np.random.default_rng(os.getpid()).normal(size=(50, 3))
+                return spinbench.Split(rows[:, 1:], rows[:, 0])
+
+        @spinbench.hookimpl
+        def spinbench_observe(event):
+            if os.environ["COMMAND"] != str(os.getpid()):
+                pathlib.Path("helped").touch()
+            while not (os.path.exists("warned") or os.path.exists("helped")):
+                time.sleep(0.02)
+    """)
+    monkeypatch.setenv("COMMAND", str(os.getpid()))
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
+    monkeypatch.setattr(pool, "_SECONDS_BEFORE_HELPERS", 0)
+    monkeypatch.setattr(pool._log, "warning", lambda *said: Path("warned").write_text(str(said)))
+    with using_threads(2):
+        rows = cli.run(write_suite(plugins=plugins, task='"unseeded"', seeds="[0, 1]"))
+    assert [row["status"] for row in rows] == ["ok"] * 2
+    assert "is not what it was" in Path("warned").read_text()
+    assert not Path("helped").exists()
+
+
 def test_a_chain_and_a_cached_run_start_no_worker(cli, four_cores, monkeypatch):
     monkeypatch.setattr(pool, "_SECONDS_BEFORE_HELPERS", 0)
     monkeypatch.setattr(pool, "WorkerProcess", None)
