@@ -10,14 +10,21 @@ DEFAULTS = {"suite/protocols.py", "api.py", "leaderboard/rules.py", "registry/ne
 ORDINARY_WORDS = {"dense", "random"}
 
 
+def constants(source):
+    """Less the attribute names given to getattr, such as an embedding's "sparse"."""
+    nodes = list(ast.walk(ast.parse(source)))
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    attributes = {call.args[1] for call in calls if getattr(call.func, "id", "") == "getattr"}
+    return {n.value for n in nodes if isinstance(n, ast.Constant) and n not in attributes}
+
+
 def test_the_core_names_no_prior_pruner_or_method():
     kinds = ("prior", "pruner", "method")
     names = {name for kind in kinds for name in Registry().names(kind)} - ORDINARY_WORDS
     naming = {
         path.relative_to(ROOT / "spinbench").as_posix()
         for path in ROOT.glob("spinbench/**/*.py")
-        for node in ast.walk(ast.parse(path.read_text("utf-8")))
-        if isinstance(node, ast.Constant) and node.value in names
+        if names & constants(path.read_text("utf-8"))
     }
     assert "suite/protocols.py" in naming
     assert naming <= DEFAULTS

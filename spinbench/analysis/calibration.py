@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spinbench.analysis.exhibit import COLOURS, GREY, Exhibit, legend_below, panels, plain, series
+from spinbench.analysis.exhibit import CONTRASTS, GREY, Exhibit, legend_below, panels, plain
 from spinbench.analysis.study import Study, progress
 from spinbench.analysis.subject import Subject
 from spinbench.metrics.classification import BINS, RowScores, bin_of, log_predictive
@@ -17,6 +17,17 @@ from spinbench.settings import Averaging
 
 _HISTOGRAM_BINS = 30
 _SCALED = "temperature scaled"
+_RELIABILITY_CAPTION = (
+    "Test rows are grouped by the confidence of the prediction, and each dot gives a group's "
+    "accuracy; larger dots hold more rows. A calibrated network lies on the dotted diagonal, and "
+    "an overconfident one below it. ECE is the mean distance from the diagonal, before and after "
+    "the logits are divided by a temperature T."
+)
+_OOD_CAPTION = (
+    "How uncertain each entry is on test rows and on out-of-distribution (OOD) rows, which come "
+    "from other data. The further the OOD rows lie to the right, the better. AUROC is the chance "
+    "that an OOD row is more uncertain than a test row: 1 is perfect, and 0.5 is a guess."
+)
 
 
 def analyze(study: Study) -> Iterator[Exhibit]:
@@ -36,10 +47,10 @@ def analyze(study: Study) -> Iterator[Exhibit]:
             outside = uncertainty_by_row(ood.blocks())["entropy"]
             histograms += _scores(score_axes[index], subject, inside, outside)
     legend_below(diagrams, diagram_axes[0])
-    yield Exhibit("calibration", diagrams, bins)
+    yield Exhibit("calibration", diagrams, bins, _RELIABILITY_CAPTION)
     if histograms:
         legend_below(scores, score_axes[0])
-        yield Exhibit("calibration-ood", scores, histograms)
+        yield Exhibit("calibration-ood", scores, histograms, _OOD_CAPTION)
 
 
 def _read_test(subject: Subject, test: SplitDraws) -> tuple[dict[str, RowScores], Tensor]:
@@ -80,8 +91,10 @@ def _reliability(
             if (inside := bin_of(confidence) == number).any()
         ]
         x, y, counts = (np.array([r[k] for r in rows]) for k in ("confidence", "accuracy", "rows"))
-        axis.plot(x, y, linewidth=0.8, **series(index, name, markers=False))
-        axis.scatter(x, y, 5 + 90 * np.sqrt(counts / len(right)), COLOURS[index], alpha=0.75, lw=0)
+        axis.plot(x, y, linewidth=0.8, color=CONTRASTS[index], label=name)
+        axis.scatter(
+            x, y, 5 + 90 * np.sqrt(counts / len(right)), CONTRASTS[index], alpha=0.75, lw=0
+        )
         yield from rows
     errors = " → ".join(f"{scores.ece():.3f}" for scores in predictions.values())
     title = f"{plain(subject.label)}\nECE {errors}"
@@ -100,7 +113,7 @@ def _scores(
     most = float(np.log(subject.info.outputs))
     edges = np.linspace(0, most, _HISTOGRAM_BINS + 1)
     names = ("test", f"OOD: {subject.listed.settings.ood[0].name}")
-    for colour, name, entropies in zip(COLOURS, names, (inside, outside), strict=False):
+    for colour, name, entropies in zip(CONTRASTS, names, (inside, outside), strict=False):
         shares = np.histogram(torch.clamp(entropies, 0, most), edges)[0] / len(entropies)
         axis.stairs(shares, edges, fill=True, alpha=0.55, color=colour, label=plain(name))
         for end, share in zip(edges[1:], shares, strict=True):

@@ -3,17 +3,25 @@
 from collections.abc import Iterator
 from typing import Any
 
-from spinbench.analysis.exhibit import Exhibit, legend_below, panels, series
+from spinbench.analysis.exhibit import GREY, Exhibit, legend_below, panels
 from spinbench.analysis.study import NotApplicableError, Study
 
 _CURVES = {"nll": "Training NLL", "kl": "KL term", "validation_nll": "Validation NLL"}
+_DENSE = "dense network"
+_CAPTION = (
+    "Each entry's losses after each epoch of its fit; lower is better. The NLL (negative "
+    "log-likelihood) measures the predictions, on the training rows and on held-out ones. The KL "
+    "term is the prior's part of the loss, with the KL weight applied. A curve that is still "
+    "falling at its end was stopped early. The dense network, in grey, is the ordinary one that "
+    "was trained first."
+)
 
 
 def analyze(study: Study) -> Iterator[Exhibit]:
     stages: dict[str, str] = {}
     for subject in study.first_seed:
         if "dense" in subject.parents:
-            stages.setdefault(subject.parents["dense"], "dense network")
+            stages.setdefault(subject.parents["dense"], _DENSE)
         stages[subject.listed.fit] = subject.label
     numbers: list[dict[str, Any]] = []
     for name, label in stages.items():
@@ -27,9 +35,11 @@ def analyze(study: Study) -> Iterator[Exhibit]:
     curves = {key: title for key, title in _CURVES.items() if any(row[key] for row in numbers)}
     figure, axes = panels(study.seed_title, len(curves), size=(3.0, 2.4))
     for axis, (key, title) in zip(axes, curves.items(), strict=True):
-        for index, label in enumerate(dict.fromkeys(row["label"] for row in numbers)):
+        for label in dict.fromkeys(row["label"] for row in numbers):
             first = [row[key] for row in numbers if (row["label"], row["training"]) == (label, 0)]
-            look = series(index, label, markers=len(first) < 10)
+            look: dict[str, Any] = {"color": GREY, "label": label, "marker": "."}
+            if label in study.labels:
+                look = study.look(label, len(first))
             axis.plot(
                 range(1, len(first) + 1), first if any(first) else [None] * len(first), **look
             )
@@ -38,4 +48,4 @@ def analyze(study: Study) -> Iterator[Exhibit]:
         axis.set(xlabel="Epoch", ylabel=title, yscale="log" if wide else "linear")
         axis.locator_params("x", integer=True)
     legend_below(figure, axes[0])
-    yield Exhibit("curves", figure, numbers)
+    yield Exhibit("curves", figure, numbers, _CAPTION)

@@ -50,7 +50,11 @@ def analyze(study: Study) -> Iterator[Exhibit]:
         }
         for kind in np.unique(labels):
             name = test.class_names[kind] if test.class_names else str(kind)
-            look = series(int(kind), name) | {"linestyle": "", "markersize": 2.2}
+            look = series(int(kind), name) | {
+                "linestyle": "",
+                "markersize": 2.2,
+                "fillstyle": "full",
+            }
             axis.plot(*points[labels == kind].T, markeredgewidth=0, rasterized=True, **look)
             # Colours repeat, so each class is also named where it lies.
             box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.6}

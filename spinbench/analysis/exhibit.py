@@ -15,11 +15,14 @@ from matplotlib.figure import Figure
 from spinbench.result_tables.formats import csv_text
 from spinbench.store.files import replacing
 
-# Okabe and Ito's colours, which readers with colour blindness can tell apart.
+# For entries: Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+# For what is not an entry, such as kept and pruned weights: Tol's indigo, olive and wine.
+CONTRASTS = ("#332288", "#999933", "#882255")
 GREY, SCALE = "#767676", "cividis"
 METRIC_NAMES = {"accuracy": "Accuracy", "rmse": "RMSE", "miou": "mIoU", "nll": "NLL"}
-_MARKERS, _DASHES = "osD^vP", ("-", "--", ":", "-.")
+_MARKERS, _DASHES = "osD^vP", ("-", (0, (5, 2)), (0, (1, 1.5)), (0, (6, 2, 1, 2)), (2, (3, 3)))
+_MARKERS_PER_LINE = 6
 _STYLE: Any = {
     "font.size": 8.5,
     "axes.titlesize": 9,
@@ -40,9 +43,13 @@ _STYLE: Any = {
 
 @dataclass(frozen=True)
 class Exhibit:
+    """A figure, and the numbers that it shows."""
+
     name: str
     figure: Figure
     numbers: Sequence[dict[str, Any]]
+    caption: str = ""
+    """How to read it, for the report."""
 
     def picture(self, form: str) -> bytes:
         buffer = io.BytesIO()
@@ -87,15 +94,34 @@ def legend_below(figure: Figure, axis: Any) -> None:
     figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
 
-def series(index: int, label: str, markers: bool = True) -> dict[str, Any]:
-    """A line's look. Markers and dashes tell lines apart where colours repeat, or in print."""
+def note_under_title(figure: Figure, note: str) -> None:
+    """The figure grows to make room for it."""
+    width, height = figure.get_size_inches()
+    wrapped = plain(note, round(13 * width))
+    figure.suptitle(f"{figure.get_suptitle()}\n{wrapped}")
+    figure.set_size_inches(width, height + 0.17 * len(wrapped.splitlines()))
+
+
+def series(index: int, label: str, points: int = 0) -> dict[str, Any]:
+    """The look of a line with this many points.
+
+    Each has its own dashes and open markers, so that lines on one path all show, in print too.
+    """
+    every = max(1, points // _MARKERS_PER_LINE)
     return {
         "color": COLOURS[index % len(COLOURS)],
-        "marker": _MARKERS[index % len(_MARKERS)] * markers,
-        "linestyle": _DASHES[index // len(COLOURS) % len(_DASHES)],
-        # A legend leaves out a label that starts with an underscore.
-        "label": " " * label.startswith("_") + plain(label, 200),
+        "marker": _MARKERS[index % len(_MARKERS)],
+        "fillstyle": "none",
+        "markersize": 4.5,
+        "markevery": (index % every, every),
+        "linestyle": _DASHES[index % len(_DASHES)],
+        "label": legend_text(label),
     }
+
+
+def legend_text(label: str) -> str:
+    # A legend leaves out a label that starts with an underscore.
+    return plain(f" {label}" if label.startswith("_") else label, 200)
 
 
 def plain(text: str, width: int = 32) -> str:

@@ -3,15 +3,17 @@
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from spinbench.analysis.exhibit import Exhibit, styled
+from spinbench.analysis.exhibit import Exhibit, note_under_title, styled
 from spinbench.analysis.study import Effort, NotApplicableError, Study
 from spinbench.errors import InputError
 from spinbench.execution.allocator import keeping_freed_memory
 from spinbench.execution.device import computing_on
+from spinbench.execution.failures import refusing_exit
 from spinbench.hashing import digest
 from spinbench.store.files import slug
 
@@ -27,11 +29,32 @@ def drawing() -> Iterator[None]:
 
 def exhibits_of(kind: str, given: Study | Effort) -> Iterator[Exhibit]:
     """Each kind is the module of its name."""
-    on_device = (
-        computing_on(given.subjects[0].device) if isinstance(given, Study) else nullcontext()
-    )
-    with on_device:
-        yield from import_module(f"spinbench.analysis.{kind}").analyze(given)
+    analyze = import_module(f"spinbench.analysis.{kind}").analyze
+    if isinstance(given, Effort):
+        yield from analyze(given)
+        return
+    with computing_on(given.subjects[0].device), refusing_exit():
+        for exhibit in analyze(given):
+            yield _with_flags(exhibit, given)
+
+
+def _with_flags(exhibit: Exhibit, study: Study) -> Exhibit:
+    """A figure may be shown far from its table, so it names its flagged entries itself."""
+    shown = {row["label"] for row in exhibit.numbers}.intersection(study.labels)
+    flagged = study.flags(shown)
+    notes = [
+        f"{flag} (all entries)"
+        if len(labels) == len(shown) > 1
+        else f"{flag} ({', '.join(labels)})"
+        for flag, labels in flagged.items()
+    ]
+    if notes:
+        note_under_title(exhibit.figure, f"Flagged: {'; '.join(notes)}")
+    numbers = [
+        {**row, "flags": ", ".join(flag for flag in flagged if row["label"] in flagged[flag])}
+        for row in exhibit.numbers
+    ]
+    return replace(exhibit, numbers=numbers)
 
 
 def write_analysis(kind: str, studies: Sequence[Study], out: Path) -> Iterator[Path]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from spinbench.analysis.exhibit import COLOURS, Exhibit, legend_below, panels, plain, series
+from spinbench.analysis.exhibit import CONTRASTS, Exhibit, legend_below, panels, plain
 from spinbench.analysis.study import NotApplicableError, Study, progress
 from spinbench.analysis.weights import LayerWeights, layers_of
 
@@ -20,6 +20,21 @@ _ATTENTION = {
 }
 _BINS = 50
 _MOST_NAMED_LAYERS = 12
+# The width, in layers, over which the entries' points are spread so that none hides another.
+_SPREAD = 0.25
+_BY_LAYER_CAPTION = (
+    "Each layer's mean posterior standard deviation (sd), which is how unsure the fit is of its "
+    "weights, and for entries that prune, the share of its weights that pruning removed. Points "
+    "are moved a little sideways, so that equal values all show."
+)
+_WEIGHTS_CAPTION = (
+    "The fitted means and standard deviations (sd) of the weights that pruning kept, against those "
+    "of the weights that it removed. Counts are on a log scale."
+)
+_ATTENTION_CAPTION = (
+    "The same measures within attention: the query, key and value (QKV) weights, against those of "
+    "the projection that follows them."
+)
 
 
 def analyze(study: Study) -> Iterator[Exhibit]:
@@ -30,7 +45,7 @@ def analyze(study: Study) -> Iterator[Exhibit]:
             entries[subject.label] = layers
     if not entries:
         raise NotApplicableError("it needs an entry that prunes, or has a posterior over weights")
-    yield _by_layer(study.seed_title, entries)
+    yield _by_layer(study, entries)
     mixed = {label: layers for label, layers in entries.items() if _has_both(layers)}
     if mixed:
         yield _kept_and_pruned(study.seed_title, mixed)
@@ -53,28 +68,31 @@ def _measures(numbers: Sequence[dict[str, Any]]) -> dict[str, str]:
     return {key: title for key, title in titles.items() if any(r[key] is not None for r in numbers)}
 
 
-def _by_layer(title: str, entries: Entries) -> Exhibit:
+def _by_layer(study: Study, entries: Entries) -> Exhibit:
     numbers = [
         {"label": label, "layer": layer.name, **_summary([layer])}
         for label, layers in entries.items()
         for layer in layers
     ]
-    measures, names = _measures(numbers), [layer.name for layer in next(iter(entries.values()))]
-    figure, axes = panels(title, len(measures), size=(3.6, 2.7))
+    # Entries differ in their layers where `fit.layers` adds an embedding or a recurrent one.
+    fullest_first = sorted(entries.values(), key=len, reverse=True)
+    names = list(dict.fromkeys(layer.name for layers in fullest_first for layer in layers))
+    measures, shifts = _measures(numbers), np.linspace(-0.5, 0.5, len(entries) + 2)[1:-1] * _SPREAD
+    figure, axes = panels(study.seed_title, len(measures), size=(3.6, 2.7))
     for axis, (key, measure) in zip(axes, measures.items(), strict=True):
-        for index, label in enumerate(entries):
+        for shift, (label, layers) in zip(shifts, entries.items(), strict=True):
             values = np.array([row[key] for row in numbers if row["label"] == label], float)
-            axis.plot(np.arange(1, len(values) + 1), values, **series(index, label))
+            places = [1 + names.index(layer.name) + shift for layer in layers]
+            axis.plot(places, values, **study.look(label))
         axis.set(xlabel="Layer, from input to output", ylabel=measure)
         low, high = axis.dataLim.intervaly
-        axis.set(
-            **{"yscale": "log"}
-            if key == "mean_std" and high > 10 * low
-            else {"ylim": (0, 1.08 * high or 1)}
-        )
+        if key == "mean_std" and high > 10 * low:
+            axis.set_yscale("log")
+        else:
+            axis.set_ylim(0, 1.08 * high or 1)
         axis.locator_params("x", integer=True, nbins=min(len(names), _MOST_NAMED_LAYERS))
     legend_below(figure, axes[0])
-    return Exhibit("layers", figure, numbers)
+    return Exhibit("layers", figure, numbers, _BY_LAYER_CAPTION)
 
 
 def _has_both(layers: Sequence[LayerWeights]) -> bool:
@@ -93,7 +111,7 @@ def _kept_and_pruned(title: str, entries: Entries) -> Exhibit:
         for axis, (quantity, values) in zip(axes[2 * index :], quantities.items(), strict=False):
             edges = np.histogram_bin_edges(values.double(), _BINS)
             for colour, name, chosen in zip(
-                COLOURS, ("kept", "pruned"), (kept, ~kept), strict=False
+                CONTRASTS, ("kept", "pruned"), (kept, ~kept), strict=False
             ):
                 counts = np.histogram(values[chosen].double(), edges)[0]
                 axis.stairs(counts, edges, fill=True, alpha=0.55, color=colour, label=name)
@@ -102,7 +120,7 @@ def _kept_and_pruned(title: str, entries: Entries) -> Exhibit:
                 numbers += [{**known, "bin_end": end, "count": count} for end, count in pairs]
             axis.set(title=plain(label), xlabel=quantity, ylabel="Weights", yscale="log")
     legend_below(figure, axes[0])
-    return Exhibit("layers-weights", figure, numbers)
+    return Exhibit("layers-weights", figure, numbers, _WEIGHTS_CAPTION)
 
 
 def _role(layer: LayerWeights) -> str | None:
@@ -122,8 +140,8 @@ def _attention(title: str, entries: Entries) -> Exhibit:
         for index, role in enumerate(_ATTENTION):
             values = np.array([row[key] for row in numbers if row["role"] == role], float)
             places = np.arange(len(values)) + 0.4 * index - 0.2
-            axis.barh(places, values, 0.38, color=COLOURS[index], label=role)
+            axis.barh(places, values, 0.38, color=CONTRASTS[index], label=role)
         axis.set_yticks(range(len(entries)), list(map(plain, entries)))
         axis.set(xlabel=measure, ylim=(len(entries) - 0.5, -0.5))
     legend_below(figure, axes[0])
-    return Exhibit("layers-attention", figure, numbers)
+    return Exhibit("layers-attention", figure, numbers, _ATTENTION_CAPTION)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spinbench.analysis.exhibit import COLOURS, GREY, Exhibit, legend_below, panels, plain
+from spinbench.analysis.exhibit import CONTRASTS, GREY, Exhibit, legend_below, panels, plain
 from spinbench.analysis.study import NotApplicableError, Study, progress
 from spinbench.analysis.subject import Subject
 from spinbench.analysis.weights import LayerWeights, layers_of
@@ -15,6 +15,20 @@ from spinbench.bayes.layout import assign
 from spinbench.bayes.network import BayesianNetwork
 
 _DRAWS, _POINTS = 500, 200
+_ACTIVE_CAPTION = (
+    "The share of hidden units that the fit still uses. A unit is active if the standard deviation "
+    "of one of its input weights differs from the prior's by over 20 %. A low share means that "
+    "inference has switched most units off, which is called overpruning."
+)
+_UNITS_CAPTION = (
+    "For each unit of the last hidden layer, the input and the output weight whose mean lies the "
+    "most standard deviations (sd) from zero. A unit that is off has input weights as wide as the "
+    "prior, and output weights held at zero."
+)
+_BANDS_CAPTION = (
+    "The prediction along the one input. The dark band is the uncertainty about the function, and "
+    "the pale one adds the observation noise. About 95 % of new rows should fall in the pale band."
+)
 
 
 def analyze(study: Study) -> Iterator[Exhibit]:
@@ -26,7 +40,7 @@ def analyze(study: Study) -> Iterator[Exhibit]:
             "it needs a mean-field fit, with hidden units, under a zero-mean Gaussian prior"
         )
     if counted:
-        yield _active_shares(study.title, counted)
+        yield _active_shares(study, counted)
     units = {s.label: _last_hidden(s) for s in study.first_seed if s in counted}
     if units := {label: found for label, found in units.items() if found}:
         yield _units(study.seed_title, units)
@@ -34,7 +48,7 @@ def analyze(study: Study) -> Iterator[Exhibit]:
         yield _bands(study)
 
 
-def _active_shares(title: str, subjects: Sequence[Subject]) -> Exhibit:
+def _active_shares(study: Study, subjects: Sequence[Subject]) -> Exhibit:
     numbers: list[dict[str, Any]] = [
         {"label": subject.label, "seed": subject.row.seed, "layer": layer or "all", "share": share}
         for subject in subjects
@@ -46,18 +60,20 @@ def _active_shares(title: str, subjects: Sequence[Subject]) -> Exhibit:
         numbers = [row for row in numbers if row["layer"] == "all"]
     labels = list(dict.fromkeys(subject.label for subject in subjects))
     layers = list(dict.fromkeys(row["layer"] for row in numbers))
-    figure, axes = panels(title, len(labels), size=(max(3.2, 0.22 * len(layers)), 2.3), sharey=True)
+    size = (max(3.2, 0.22 * len(layers)), 2.3)
+    figure, axes = panels(study.title, len(labels), size=size, sharey=True)
     for axis, label in zip(axes, labels, strict=True):
+        colour = study.look(label)["color"]
         for place, layer in enumerate(layers):
             shares = [r["share"] for r in numbers if (r["label"], r["layer"]) == (label, layer)]
             if shares:
-                axis.bar(place, np.mean(shares), 0.7, color=COLOURS[5] if place else GREY)
+                axis.bar(place, np.mean(shares), 0.7, color=colour, alpha=0.45 if place else 0.75)
                 spread = np.linspace(-0.25, 0.25, len(shares) + 2)[1:-1]
                 axis.plot(place + spread, shares, "o", color="black", markersize=2.5)
         axis.set_xticks(range(len(layers)), ["all", *map(str, range(1, len(layers)))])
         axis.set(title=plain(label), ylim=(0, 1.04), xlabel="Hidden layer (dots: seeds)")
     axes[0].set_ylabel("Share of units that are active")
-    return Exhibit("overpruning-active", figure, numbers)
+    return Exhibit("overpruning-active", figure, numbers, _ACTIVE_CAPTION)
 
 
 def _last_hidden(subject: Subject) -> list[dict[str, Any]]:
@@ -106,8 +122,8 @@ def _units(title: str, entries: Mapping[str, list[dict[str, Any]]]) -> Exhibit:
             )
             axis.axhspan(-reach, reach, color=GREY, alpha=0.13, lw=0, label="prior, ± 2 sd")
             for colour, name, chosen in (
-                (COLOURS[0], "active", active),
-                (COLOURS[1], "off", ~active),
+                (CONTRASTS[0], "active", active),
+                (CONTRASTS[1], "off", ~active),
             ):
                 look = {"fmt": "o", "markersize": 2, "elinewidth": 0.8, "color": colour}
                 places = np.flatnonzero(chosen) + 1
@@ -118,7 +134,7 @@ def _units(title: str, entries: Mapping[str, list[dict[str, Any]]]) -> Exhibit:
             axis.set_title(f"{plain(label)}: {active.sum()} of {len(rows)} active")
     legend_below(figure, axes[0])
     numbers = [{"label": label, **row} for label, rows in entries.items() for row in rows]
-    return Exhibit("overpruning-units", figure, numbers)
+    return Exhibit("overpruning-units", figure, numbers, _UNITS_CAPTION)
 
 
 def _bands(study: Study) -> Exhibit:
@@ -136,10 +152,10 @@ def _bands(study: Study) -> Exhibit:
         total = (spread.square() + noise.square().mean(0)).sqrt()
         for std, alpha, name in ((total, 0.15, "with noise, ± 2 sd"), (spread, 0.3, "± 2 sd")):
             low, high = center - 2 * std, center + 2 * std
-            axis.fill_between(x, low, high, color=COLOURS[0], alpha=alpha, lw=0, label=name)
-        axis.plot(x, center, color=COLOURS[0], label="posterior mean")
+            axis.fill_between(x, low, high, color=CONTRASTS[0], alpha=alpha, lw=0, label=name)
+        axis.plot(x, center, color=CONTRASTS[0], label="posterior mean")
         if truth is not None:
-            axis.plot(x, truth, color=COLOURS[1], linestyle="--", label="true function")
+            axis.plot(x, truth, color=CONTRASTS[1], linestyle="--", label="true function")
         axis.plot(
             train.inputs, train.targets, "o", color="black", markersize=2, label="training rows"
         )
@@ -156,7 +172,7 @@ def _bands(study: Study) -> Exhibit:
             for point in range(_POINTS)
         ]
     legend_below(figure, axes[0])
-    return Exhibit("overpruning-bands", figure, numbers)
+    return Exhibit("overpruning-bands", figure, numbers, _BANDS_CAPTION)
 
 
 def _true_function(subject: Subject, x: Any) -> Tensor | None:

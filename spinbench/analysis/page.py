@@ -1,16 +1,17 @@
 """A run's results, curves and cheap analyses as one page that needs no other file."""
 
 import base64
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from spinbench.analysis.exhibit import Exhibit
 from spinbench.analysis.kinds import exhibits_of
 from spinbench.analysis.study import Effort, Study
 from spinbench.errors import InputError
 from spinbench.pages.rendering import asset, render_page
 from spinbench.result_tables.rows import Row
 from spinbench.result_tables.summary import summarize_rows
+from spinbench.settings import FitSettings
 
 _CHEAP = {
     "curves": "Training curves",
@@ -20,6 +21,26 @@ _CHEAP = {
     "overpruning": "Overpruning",
     "segmentation": "Segmentation",
 }
+
+
+@dataclass(frozen=True)
+class _Picture:
+    """A figure as the page embeds it."""
+
+    name: str
+    png: str
+    width: int
+    caption: str
+
+
+@dataclass(frozen=True)
+class _Section:
+    """The figures of one benchmark, and the reasons for those that it lacks, by their titles."""
+
+    title: str
+    facts: list[str]
+    pictures: Mapping[str, list[_Picture]]
+    omitted: Mapping[str, str]
 
 
 def report_page(rows: Sequence[Row], studies: Sequence[Study], size: int | None) -> str:
@@ -34,20 +55,43 @@ def report_page(rows: Sequence[Row], studies: Sequence[Study], size: int | None)
     )
 
 
-def _section(study: Study) -> dict[str, Any]:
+def _section(study: Study) -> _Section:
     pictures, omitted = {}, {}
     for kind, title in _CHEAP.items():
         # For segmentation the size counts images to show, not rows to score.
         own = replace(study, effort=Effort()) if kind == "segmentation" else study
         try:
-            pictures[title] = [
-                {
-                    "name": exhibit.name,
-                    "png": base64.b64encode(exhibit.picture("png")).decode(),
-                    "width": round(110 * exhibit.figure.get_figwidth()),
-                }
-                for exhibit in exhibits_of(kind, own)
-            ]
+            pictures[title] = list(map(_picture, exhibits_of(kind, own)))
         except InputError as reason:
             omitted[title] = str(reason).rstrip(".")
-    return {"title": study.title, "pictures": pictures, "omitted": omitted}
+    return _Section(study.title, _kl_weights(study), pictures, omitted)
+
+
+def _picture(exhibit: Exhibit) -> _Picture:
+    png = base64.b64encode(exhibit.picture("png")).decode()
+    return _Picture(exhibit.name, png, round(110 * exhibit.figure.get_figwidth()), exhibit.caption)
+
+
+def _kl_weights(study: Study) -> list[str]:
+    """A sentence for each way in which the entries weigh their prior against the data."""
+    labels: dict[str, dict[str, None]] = {}
+    for subject in study.subjects:
+        listed = subject.listed
+        if listed.prior and "kl_weight" in listed.declared.fit_keys:
+            labels.setdefault(_kl_weight(listed.settings.fit), {})[subject.label] = None
+    if len(labels) == 1:
+        return [f"The {sentence}" for sentence in labels]
+    return [f"For {', '.join(named)}, the {sentence}" for sentence, named in labels.items()]
+
+
+def _kl_weight(fit: FitSettings) -> str:
+    if fit.kl != "sum":
+        meaning = (
+            "The KL is averaged within each tensor and not summed, so the prior counts for far "
+            "less than in Bayes' rule."
+        )
+    elif fit.kl_weight == 1:
+        meaning = "The prior counts in full, as in Bayes' rule."
+    else:
+        meaning = "At 1 the prior would count as in Bayes' rule, so this posterior is tempered."
+    return f"KL weight is {fit.kl_weight:g}. {meaning}"

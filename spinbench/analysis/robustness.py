@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from spinbench.analysis import perturbations
-from spinbench.analysis.exhibit import Exhibit, legend_below, panels, series
+from spinbench.analysis.exhibit import Exhibit, legend_below, panels
 from spinbench.analysis.study import NotApplicableError, Study, progress
 from spinbench.analysis.subject import Subject
 from spinbench.data.pixels import as_float
@@ -39,9 +39,9 @@ def analyze(study: Study) -> Iterator[Exhibit]:
     )
     for column, (name, (unit, sizes)) in enumerate(_PERTURBATIONS.items()):
         for axis, (key, measure) in zip(axes[column::count], _MEASURES.items(), strict=True):
-            for index, label in enumerate(subject.label for subject in study.first_seed):
+            for label in (subject.label for subject in study.first_seed):
                 own = [r[key] for r in numbers if (r["label"], r["perturbation"]) == (label, name)]
-                axis.plot(sizes, own, **series(index, label))
+                axis.plot(sizes, own, **study.look(label))
             if column == 0:
                 axis.set_ylabel(measure)
         axes[column].set_title(name)

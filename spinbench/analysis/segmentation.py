@@ -17,6 +17,11 @@ from spinbench.contracts.task import VOID
 from spinbench.training.prediction import Predictor
 
 _IMAGES, _LONGEST_SIDE = 3, 512
+_CAPTION = (
+    "The top row shows each test image and its true classes, with unlabelled pixels in black. Each "
+    "row below shows an entry's predicted classes, and its uncertainty (entropy), which should be "
+    "brightest where the prediction is wrong."
+)
 
 
 def analyze(study: Study) -> Iterator[Exhibit]:
@@ -60,7 +65,7 @@ def analyze(study: Study) -> Iterator[Exhibit]:
     for axis in axes:
         axis.set(xticks=[], yticks=[], frame_on=False)
     figure.colorbar(shown, ax=axes, label="Predictive entropy, nats", shrink=0.7, pad=0.01)
-    yield Exhibit("segmentation", figure, numbers)
+    yield Exhibit("segmentation", figure, numbers, _CAPTION)
 
 
 @torch.no_grad()

@@ -5,11 +5,25 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from spinbench.analysis.exhibit import GREY, METRIC_NAMES, Exhibit, legend_below, panels, series
+from spinbench.analysis.exhibit import (
+    GREY,
+    METRIC_NAMES,
+    Exhibit,
+    legend_below,
+    legend_text,
+    panels,
+)
 from spinbench.analysis.study import NotApplicableError, Study
 from spinbench.analysis.subject import Subject
 from spinbench.hashing import digest
 from spinbench.result_tables.statistics import mean_and_margin
+
+_CAPTION = (
+    "Test results against sparsity, the share of the weights that pruning removed. Points are "
+    "means over seeds, and bars their 95 % intervals; a line has the colour of its first entry. A "
+    "star marks the maximum sparsity: the last pruning step that still regained the validation NLL "
+    "of the dense, unpruned network."
+)
 
 
 def analyze(study: Study) -> Iterator[Exhibit]:
@@ -24,29 +38,32 @@ def analyze(study: Study) -> Iterator[Exhibit]:
     metrics = [name for name in METRIC_NAMES if name in study.subjects[0].row.metrics]
     figure, axes = panels(study.title, len(metrics), size=(3.4, 2.6))
     numbers = []
-    for index, points in enumerate(curves.values()):
-        name = re.sub(r"@([\d.]+|max)", "", next(iter(points)))
+    for points in curves.values():
+        first = next(iter(points))
+        name = re.sub(r"@([\d.]+|max)", "", first)
         rows = sorted((_point(name, seeds, metrics) for seeds in points.values()), key=_sparsity)
         numbers += rows
         for axis, metric in zip(axes, metrics, strict=True):
-            _draw(axis, rows, metric, series(index, name))
+            _draw(axis, rows, metric, study.look(first) | {"label": legend_text(name)})
 
     dense = [subject for subject in study.subjects if subject.row.method == "dense"]
     numbers += [_point("dense", dense, metrics)] if dense else []
     maxima = [row["sparsity"] for row in numbers if row["is_maximum"]]
     for axis, metric in zip(axes, metrics, strict=True):
         if dense:
-            axis.axhline(numbers[-1][metric], color=GREY, linestyle="--", label="dense")
+            colour = study.look(dense[0].label)["color"]
+            axis.axhline(numbers[-1][metric], color=colour, linewidth=0.9, label="dense")
         for number, maximum in enumerate(dict.fromkeys(maxima)):
             label = "maximum sparsity (★), mean over seeds" if number == 0 else None
             axis.axvline(maximum, color=GREY, linestyle=":", label=label)
         axis.set(xlabel="Sparsity", ylabel=f"{METRIC_NAMES[metric]}, with 95 % interval")
     legend_below(figure, axes[0])
-    yield Exhibit("sparsity", figure, numbers)
+    yield Exhibit("sparsity", figure, numbers, _CAPTION)
 
 
 def _point(name: str, seeds: Sequence[Subject], metrics: Sequence[str]) -> dict[str, Any]:
     point = {
+        "label": seeds[0].label,
         "series": name,
         "sparsity": statistics.fmean(subject.row.sparsity or 0 for subject in seeds),
         "is_maximum": seeds[0].listed.sparsity == "max",

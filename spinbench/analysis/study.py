@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,12 +13,14 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.progress import track
 
+from spinbench.analysis.exhibit import series
 from spinbench.analysis.subject import Subject
 from spinbench.data.catalog import Catalog
 from spinbench.data.location import data_root
 from spinbench.errors import InputError
 from spinbench.execution.device import choose_device
 from spinbench.registry.registry import Registry
+from spinbench.result_tables.flags import FLAGS
 from spinbench.result_tables.rows import selected_rows
 from spinbench.store.folder import RunFolder
 
@@ -48,6 +50,20 @@ class Study:
     title: str
     subjects: Sequence[Subject]
     effort: Effort
+    labels: Sequence[str]
+    """Of every entry in the run folder. An entry's place among them decides its look."""
+
+    def look(self, label: str, points: int = 0) -> dict[str, Any]:
+        """An entry's line, the same in every figure of a run folder."""
+        return series(self.labels.index(label), label, points)
+
+    def flags(self, labels: Collection[str]) -> dict[str, list[str]]:
+        """By flag, those of these entries that have it on any seed."""
+        flagged = {
+            flag: [s.label for s in self.subjects if flag in s.row.flags and s.label in labels]
+            for flag in FLAGS
+        }
+        return {flag: list(dict.fromkeys(found)) for flag, found in flagged.items() if found}
 
     @cached_property
     def first_seed(self) -> list[Subject]:
@@ -92,7 +108,8 @@ def open_studies(
         raise InputError(
             f"{run.path}: none of these rows has finished. Repeat its `spinbench run`."
         )
-    return [Study(title, subjects, effort) for title, subjects in groups.items()]
+    labels = list(dict.fromkeys(row.label for row in run.rows()))
+    return [Study(title, subjects, effort, labels) for title, subjects in groups.items()]
 
 
 def progress(items: Sequence[T], what: str) -> Iterator[T]:

@@ -48,7 +48,7 @@ def _posteriors(model: LinearModel) -> Exhibit:
     for index, sigma in enumerate((0.03, 0.1, 1.0)):
         mean, variance = (values[0] for values in model.pruned_prior_posterior(sigma))
         density = np.exp(-((grid - mean) ** 2) / (2 * variance)) / np.sqrt(2 * np.pi * variance)
-        axis.plot(grid, density, **series(index, f"σ = {sigma:g}", markers=False))
+        axis.plot(grid, density, **series(index, f"σ = {sigma:g}", len(grid)))
         numbers.append({"sigma": sigma, "mean": mean, "std": variance**0.5, **marks})
     for dashes, (name, value) in zip(("-", "--", ":"), marks.items(), strict=True):
         axis.axvline(value, color=GREY, linestyle=dashes, linewidth=0.9, label=f"{name} weight")

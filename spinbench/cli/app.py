@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from spinbench.cli import analyses, authoring, board, folders, running
+from spinbench.cli import analyses, authoring, board, comparing, folders, running
 from spinbench.errors import InputError
 from spinbench.store.files import is_out_of_space
 
@@ -22,7 +22,7 @@ app = typer.Typer(
 )
 for command in (
     *(running.run, running.plan, running.prepare),
-    *(folders.results, folders.status, folders.clean),
+    *(folders.results, comparing.compare, folders.status, folders.clean),
     *(analyses.analyze, analyses.report),
     *(authoring.plugins, authoring.new, authoring.check),
 ):

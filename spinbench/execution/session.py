@@ -140,10 +140,14 @@ class Session:
         hooks = self.suite.registry.metrics_versions()
         fingerprints = {name: split.fingerprint for name, split in self._splits.items()}
         self._planner = Planner(fingerprints, self._request.limit, hooks, self.suite.short_titles)
+        self._listed_rows: dict[tuple[str, str, int], ListedRow] = {}
         vars(self).pop("evaluations", None)
 
     def _listed(self, experiment: Experiment) -> ListedRow:
-        return list_row(experiment, self._planner, self._splits, self._request.limit)
+        key, limit = (experiment.benchmark, experiment.label, experiment.seed), self._request.limit
+        if key not in self._listed_rows:
+            self._listed_rows[key] = list_row(experiment, self._planner, self._splits, limit)
+        return self._listed_rows[key]
 
     def _list_rows(self) -> None:
         rows = list(map(self._listed, self.suite.experiments))

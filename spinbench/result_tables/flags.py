@@ -6,7 +6,7 @@ from spinbench.store.records import Chance
 
 FLAGS = {
     "shortened": "training was cut short, so the figures are a trial's",
-    "unconverged": "the sampler's chains disagree (R-hat is too high), so run them for longer",
+    "unconverged": "the sampler's chains disagree (R-hat is too high)",
     "chance-level": "the predictions are no better than ignoring the inputs",
     "negative-kl": "the KL is negative, so the prior's density is probably not normalised",
 }
