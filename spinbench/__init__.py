@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from spinbench.api import prior as prior
     from spinbench.api import run as run
     from spinbench.bayes.network import BayesianNetwork as BayesianNetwork
+    from spinbench.comparison.frames import compare as compare
+    from spinbench.comparison.frames import results as results
     from spinbench.contracts.hooks import Predictions as Predictions
     from spinbench.contracts.hooks import StageEvent as StageEvent
     from spinbench.contracts.hooks import hookimpl as hookimpl
@@ -55,6 +57,7 @@ _EXPORTS = {
     "training.log_posterior": ("LogPosterior",),
     "contracts.pruner": ("Pruner", "PruneStep"),
     "contracts.task": ("VOID", "DataInfo", "DataSize", "DataSource", "Split", "Task"),
+    "comparison.frames": ("compare", "results"),
     "errors": ("InputError",),
     "settings": ("FitSettings",),
     "text": ("read_text",),
