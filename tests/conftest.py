@@ -3,16 +3,22 @@ import os
 import signal
 import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import settings
 
 from spinbench.cli.app import main
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
-settings.load_profile("seeded")
+# `make gpu` runs the GPU tests with pytest alone.
+if find_spec("hypothesis"):
+    from hypothesis import settings
+
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+    )
+    settings.load_profile("seeded")
 
 _REAL_DATA = os.environ.get("SPINBENCH_DATA") and Path(os.environ["SPINBENCH_DATA"]).resolve()
 # Results are compared bit for bit across processes, which needs one thread count throughout.

@@ -16,6 +16,7 @@ from spinbench.authoring.contract_checks import (
 from spinbench.authoring.findings import Finding, attempt
 from spinbench.authoring.prior_checks import prior_checks
 from spinbench.authoring.tiny_run import COMPANIONS, TinyRun, sample_task
+from spinbench.data import splits
 from spinbench.data.location import data_root, locate
 from spinbench.errors import InputError, suggest
 from spinbench.options import Place
@@ -86,14 +87,16 @@ def _plan(
     task, source = plugin.for_seed(0), locate(choice, data_root(run.data), Path())
     keys = {**with_prior, "task": table}
     try:
-        test = task.load("test", source)
+        test = splits.checked(task.load("test", source), choice.name)
     except InputError:
         raise
     except Exception:
         # The checks meet it again, and report it.
         test = None
-    if test and len(getattr(test.targets, "shape", ())) == 3:
+    if test and splits.info_of(test).kind == "segmentation":
         keys["model"] = COMPANIONS["segmentation"]
+    elif test and splits.info_of(test).as_is == "int64":
+        keys["model"] = "conformance-tokens"
     elif task.model_options and task.generating_weights() is not None:
         keys["model"] = next(iter(task.model_options))
     return replace(run, keys=keys), task_checks(task, source)

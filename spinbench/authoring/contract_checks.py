@@ -18,7 +18,7 @@ from spinbench.contracts.model import Model
 from spinbench.contracts.task import DataInfo, DataSource, Split, Task
 from spinbench.data import splits
 from spinbench.errors import InputError
-from spinbench.execution.fitting import restore
+from spinbench.execution.fitted import restore
 from spinbench.metrics.likelihoods import Classification
 from spinbench.suite.experiment import Experiment
 from spinbench.training.task_network import TaskNetwork

@@ -1,13 +1,15 @@
-"""A local plugin file with the made-up data that checks run on."""
+"""A local plugin file with the made-up data, and a model, that checks run on."""
 
 from typing import Literal
 
 import numpy as np
+from torch import Tensor, nn
 
-from spinbench.contracts.task import DataSource, Split, Task
+from spinbench.contracts.model import Model
+from spinbench.contracts.task import DataInfo, DataSource, Split, Task
 
 Form = Literal["images", "numbers", "regression", "masks"]
-_ROWS, _CLASSES = 24, 3
+_ROWS, _CLASSES, _BUCKETS = 24, 3, 64
 
 
 class ConformanceSample(Task):
@@ -28,3 +30,21 @@ class ConformanceSample(Task):
         if self.form == "regression":
             return Split(features, features.sum(1))
         return Split(features, features[:, :_CLASSES].argmax(1), _CLASSES)
+
+
+class ConformanceTokens(Model):
+    """A tiny network for token ids, which no built-in model takes."""
+
+    version = "1"
+
+    def build(self, data: DataInfo) -> nn.Module:
+        return _Buckets(nn.Linear(_BUCKETS, data.outputs))
+
+
+class _Buckets(nn.Sequential):
+    """Layers on the share of a row's ids that fall in each bucket, whatever the vocabulary."""
+
+    def forward(self, ids: Tensor) -> Tensor:
+        shares = nn.functional.one_hot(ids.flatten(1) % _BUCKETS, _BUCKETS).float().mean(1)
+        outputs: Tensor = super().forward(shares)
+        return outputs

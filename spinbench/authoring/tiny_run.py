@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -51,8 +51,8 @@ class TinyRun:
 
     def row(self, out: str = "first") -> Row:
         (row,) = launch(self.session(out), Resources("cpu"), progress=False)
-        require(row["status"] == "ok", row["status"])
-        return {key: value for key, value in row.items() if key != "seconds"}
+        require(row.ok, row.status)
+        return replace(row, seconds=None)
 
     def repeats(self) -> None:
         require(

@@ -1,12 +1,14 @@
 """A network that is linear in a Gaussian subset of its parameters."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from spinbench import InputError
 
 
 class Linearized(nn.Module):
@@ -23,6 +25,8 @@ class Linearized(nn.Module):
         self.register_buffer("chosen", torch.arange(size))
         self.register_buffer("scale", torch.zeros(size, size))
         self.register_buffer("prior_precision", torch.ones(()))
+        register: Callable[..., object] = self.register_load_state_dict_pre_hook
+        register(_refuse_other_names)
 
     def eligible(self) -> dict[str, Tensor]:
         """All but scalars, such as the noise of a regression. `chosen` counts through these."""
@@ -62,3 +66,14 @@ class Linearized(nn.Module):
             center, change = torch.func.jvp(outputs, (parameters,), (shifts,))[:2]
         total: Tensor = center + change
         return total
+
+
+def _refuse_other_names(
+    module: Linearized, stored: Mapping[str, Tensor], prefix: str, *_: object
+) -> None:
+    """`chosen` counts through the parameters, whose order a library may change with their names."""
+    if any(f"{prefix}network.{name}" not in stored for name in module.eligible()):
+        raise InputError(
+            "subnetwork-laplace: the fit was stored when the model's parameters had other names. "
+            "Install the version of its library that the run used, or run it in a new folder."
+        )

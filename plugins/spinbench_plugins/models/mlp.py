@@ -22,6 +22,8 @@ class Mlp(Model):
     def build(self, data: DataInfo) -> nn.Module:
         if data.kind == "segmentation":
             raise InputError("the model 'mlp' cannot do segmentation. Choose 'unet'.")
+        if data.as_is == "int64":
+            raise InputError("the model 'mlp' cannot take token ids. Write one with an embedding.")
         layers: list[nn.Module] = [nn.Flatten()]
         width = math.prod(data.input_shape)
         for units in self.hidden:
