@@ -75,6 +75,12 @@ def test_inputs_reach_the_model_as_they_are_from_training_to_load(cli, form):
     assert bnn.sample(inputs, 5).mean(0).argmax(1).tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("form", ["tokens", "sequences", "dataset"])
+def test_check_runs_such_a_task(cli, form):
+    write_plugin(OWN_INPUTS.replace('= "tokens"\n', f'= "{form}"\n'))
+    assert "ok       the run's network loads" in cli("check", "own", "--plugins", "mine.py").out
+
+
 def test_integers_are_features_unless_they_are_marked():
     ids, labels = np.arange(8).reshape(4, 2), np.zeros(4)
     assert splits.checked(Split(ids, labels), "x").inputs.dtype == np.float32
