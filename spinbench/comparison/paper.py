@@ -50,7 +50,7 @@ def _explanation(columns: Sequence[Comparison], outcomes: Sequence[Outcome]) -> 
     counts = [outcome.seeds for outcome in outcomes if outcome.seeds] or [0]
     fewest, most = min(counts), max(counts)
     seeds = str(most) if fewest == most else f"{fewest} to {most}"
-    notes = [f"Means over {seeds} seeds, ± the half-width of the 95 % t interval."]
+    notes = [f"Means over {seeds} seeds, ± the half-width of the 95% t interval."]
     if most < 2:
         notes = ["From one seed, so with no intervals and no tests."]
     if any(outcome.is_best for outcome in outcomes):
@@ -58,7 +58,7 @@ def _explanation(columns: Sequence[Comparison], outcomes: Sequence[Outcome]) -> 
     if any(outcome.difference for outcome in outcomes):
         notes.append(
             f"↓ and ↑ mark a value significantly lower or higher than that of {columns[0].against} "
-            "(paired t tests at 5 %, with Holm's correction within the column)."
+            "(paired t tests at 5%, with Holm's correction within the column)."
         )
     if any(column.widened for column in columns):
         notes.append("Where splits overlap, both have Nadeau and Bengio's correction.")

@@ -14,7 +14,7 @@ _GAP = 0.8
 _NARROWEST_LABEL = 8.0
 _BOLD = 1.16
 _SIGN = 0.8
-_LINES_ON_A_PAGE = 38
+_LINES_ON_A_PAGE = 33
 _LONGEST_CAPTION = 420.0
 _SLACK = 0.5
 _FLOATS_AT_ONCE = 10
@@ -89,6 +89,7 @@ def floats(
             r"\sloppy\centering",
             rf"\caption{{{_breakable(caption)}}}",
             r"\smallskip\footnotesize\setlength{\tabcolsep}{0.4em}",
+            r"\renewcommand{\arraystretch}{1.15}",
             "\n\\par\\medskip\n".join(tabulars),
             r"\end{table}",
         ]
