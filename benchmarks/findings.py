@@ -51,7 +51,7 @@ def name(entry: Entry) -> str:
 
 
 def differences(entries: Sequence[Entry], label: str) -> list[str]:
-    """In NLL from the entry of that label, paired by seed."""
+    """Each entry's NLL less that of the entry with this label, paired by seed."""
     reference = [entry.label for entry in entries].index(label)
     scores = np.array([scores_of(entry, entries[reference].seeds) for entry in entries])
     return [
@@ -83,7 +83,10 @@ def comparison(
 
 
 def stacked(entries: Sequence[Entry], per: str, **arguments: Sequence[str]) -> Rows:
-    """A comparison for each value of a task option or `[fit]` key. What reads neither joins all."""
+    """A comparison for each value of `per`, which is a task option or a `[fit]` key.
+
+    An entry that has no such setting stands in every comparison.
+    """
     values = [entry.plugins.task.options.get(per, entry.fit_value(per)) for entry in entries]
     body = []
     for value in sorted(set(values) - {None}):
@@ -110,6 +113,8 @@ def by_task(entries: Sequence[Entry], options: Sequence[str], metric: str) -> Ro
 
 
 def filled(page: str, entries: Sequence[Entry]) -> str:
+    """The page, with each of its tables written anew."""
+
     def table(found: re.Match[str]) -> str:
         arguments = tomllib.loads(f"table = {found[2]}")["table"]
         suites, labels = arguments.pop("suites"), arguments.pop("labels", "")

@@ -23,7 +23,7 @@ jobs:
       - name: Install spinbench without torch, which the board does not need
         run: |
           pip install --no-deps .
-          pip install filelock jinja2 matplotlib numpy pydantic rich scipy typer
+          pip install charset-normalizer filelock jinja2 matplotlib numpy pillow pydantic rich safetensors scipy typer
       - run: spinbench leaderboard validate
       - run: spinbench leaderboard build --out site
         env:

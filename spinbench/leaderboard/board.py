@@ -1,4 +1,4 @@
-"""A board's folder. An entry is data: reading one imports no plugin and runs nothing."""
+"""Reading and writing a board's folder of entries. Reading imports no plugin and runs nothing."""
 
 import json
 from collections.abc import Iterable

@@ -39,8 +39,8 @@ class Finding:
             return "It is significantly better than each of the others."
         if self.rivals == 1:
             return "It is not significantly better than the other one."
-        share = "any" if self.close_rivals == self.rivals else self.close_rivals
-        return f"It is not significantly better than {share} of the other {self.rivals}."
+        beaten = self.rivals - self.close_rivals
+        return f"It is significantly better than {beaten or 'none'} of the other {self.rivals}."
 
     @property
     def against_plain_network(self) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import PureWindowsPath
 from typing import Any
 
-# After any scheme that leads to a local file, such as file:// or timm's local-dir:.
+# The start of a local path, which may follow a scheme such as file:// or timm's local-dir:.
 _START = r"(?:file:/*|[a-z-]{2,}:(?!//))?(?:~[\w.-]*|[A-Za-z]:|\.\.)?[\\/]"
-# Folders may have spaces in their names, so it runs to the last separator before any punctuation.
+# The folders of a path within a sentence. Their names may hold spaces, so the match runs to the
+# last separator before any punctuation.
 _WITHIN_TEXT = re.compile(rf"""(?<![\w:/.]){_START}(?:[^'":,;()]*[\\/])?""")
 _HOME = re.compile(r"""[\\/](?:home|Users)[\\/][^\\/'":,;()]+""")
 
@@ -35,4 +36,5 @@ def without_paths(value: Any, paths: set[str]) -> Any:
 
 
 def message_without_paths(message: str) -> str:
+    """An error message in which each path is cut down to its last part."""
     return _WITHIN_TEXT.sub("", _HOME.sub("/home", message))

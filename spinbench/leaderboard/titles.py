@@ -84,13 +84,15 @@ def title(table: Table) -> str:
 def objective(table: Table) -> str:
     """What the table's fits optimise, such as "the true ELBO"."""
     terms = table.terms
+    epochs = terms.epochs or table.example.settings.dense.epochs
+    if not any(standing.entry.plugins.prior for standing in table.standings):
+        return f"baselines of up to {counted(epochs, 'epoch')}"
     if table.example.protocol == "paper":
         if table.shortened:
-            epochs = terms.epochs or table.example.settings.dense.epochs
             return f"the paper's recipe, cut to {counted(epochs, 'epoch')}"
         return "the paper's recipe"
     if terms.kl is None:
-        return "baselines" if table.example.plugins.prior is None else "no KL term"
+        return METHODS.get(table.example.plugins.method.name, "no KL term")
     if terms.kl != "sum":
         return "the KL averaged within tensors"
     return "the true ELBO" if terms.kl_weight == 1 else f"the ELBO at KL weight {terms.kl_weight}"

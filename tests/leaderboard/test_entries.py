@@ -4,6 +4,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from importlib.metadata import packages_distributions, requires
 from pathlib import Path
 
 import pytest
@@ -217,9 +218,15 @@ import sys
 from spinbench.cli.app import app
 for command in (["add", {str(ROOT / "tests/store/format-1")!r}], ["validate"], ["build"]):
     app(["leaderboard", *command], standalone_mode=False)
-assert not {{"torch", "pandas", "pluggy"}} & set(sys.modules)
+print(*sys.modules)
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    output = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout
+    modules, owners = set(output.decode().splitlines()[-1].split()), packages_distributions()
+    assert not {"torch", "pandas", "pluggy"} & modules
+    used = {name.lower() for module in modules for name in owners.get(module, ())}
+    declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requires("spinbench")}
+    workflow = (ROOT / ".github/workflows/leaderboard.yml").read_text()
+    assert used & declared - {"spinbench"} <= set(workflow.split()), "the workflow lacks one"
     rows = json.loads(Path("site/results.json").read_text())
     stored = entries(Path(__file__).with_name("format-1"))
     expected = {run["metrics"]["nll"] for entry in stored.values() for run in entry["runs"]}

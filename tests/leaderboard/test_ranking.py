@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spinbench.leaderboard.board import read_board
-from spinbench.leaderboard.claims import verdict
+from spinbench.leaderboard.claims import outdone, summary_of, verdict, widest_findings
 from spinbench.leaderboard.contest import Tally, contest_of
 from spinbench.leaderboard.published import reported_figure
 from spinbench.leaderboard.significance import Rank
@@ -102,6 +102,27 @@ def test_pairing_finds_what_the_spread_of_seeds_hides():
     assert verdict(table) == (
         "Of the entries with a prior, best has the lowest mean NLL. It is significantly better "
         "than each of the others. It is significantly better than the plain network."
+    )
+
+
+def test_without_a_contest_the_widest_tables_speak_whatever_their_results():
+    def field(weight, **levels):
+        return [
+            made_up_entry(
+                prior, BY_SEED + level + JITTER * n, prior=prior, fit={"kl_weight": weight}
+            )
+            for n, (prior, level) in enumerate(levels.items())
+        ]
+
+    wide, narrow = field(1.0, a=0.3, b=0.4, c=0.5), field(0.1, a=0.1025, b=0.1)
+    found = tables(*narrow, *wide, *field(0.5, a=0.2), dense(BY_SEED + 0.2 - JITTER))
+    first, second = widest_findings(found)
+    assert (first.rivals, first.close_rivals, second.rivals, second.close_rivals) == (2, 0, 1, 1)
+    assert first.against_plain_network == "It is significantly worse than the plain network."
+    assert (outdone(first, found), outdone(second, found)) == (second, None)
+    assert summary_of([first, second]) == (
+        "1 of them has a clear winner. "
+        "In 1 of them, the best prior clearly beats the plain network."
     )
 
 
