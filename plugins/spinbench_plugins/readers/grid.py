@@ -78,8 +78,11 @@ def find_table(grid: Grid, header: bool | Sequence[str], path: Path) -> RawTable
     counts, extents = _filled_cells(grid)
     # Titles, comments and footnotes fill a single cell, or fewer than the rows of data do.
     wide = np.flatnonzero(counts > 1)
-    if len(wide) < 2:
-        raise InputError(f"{path}: needs a header, and rows of at least two columns.")
+    if not len(wide):
+        # A table to predict for may have a single column.
+        wide = np.flatnonzero(counts)
+    if len(wide) < (2 if header is True else 1):
+        raise InputError(f"{path}: needs a header, and at least one row under it.")
     width = int(np.bincount(extents[wide]).argmax())
     if grid.separator == " ":
         is_full = extents[wide] == width

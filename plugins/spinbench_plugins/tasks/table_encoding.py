@@ -103,6 +103,8 @@ def column_called(name: str, table: RawTable) -> str:
         hint = f"Did you mean '{nearest[0]}'?"
     else:
         hint = f"Its columns are: {', '.join(table.columns)[:500]}."
+    if len(table.columns) == 1:
+        hint += " If it has more than one, set `separator`."
     raise InputError(f"{table.path}: has no column '{name}'. {hint}")
 
 

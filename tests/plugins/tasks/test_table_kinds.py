@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from spinbench import DataSource, InputError
@@ -235,9 +235,9 @@ def test_other_formats_are_named(name, message):
 def test_numbers_keep_every_bit(numbers):
     split = saved(pd.DataFrame({"x": numbers, "y": 1.7e9 + np.arange(10) / 4}))
     rows = rows_of("train", 10, 0.2)
-    if "Skipped" not in split.notes[0]:
-        assert split.inputs[:, 0].tolist() == [numbers[row] for row in rows]
-        assert split.targets.tolist() == [1.7e9 + row / 4 for row in rows]
+    assume("Skipped" not in split.notes[0])
+    assert split.inputs[:, 0].tolist() == [numbers[row] for row in rows]
+    assert split.targets.tolist() == [1.7e9 + row / 4 for row in rows]
 
 
 def test_plain_numbers_are_never_handled_as_text(monkeypatch):
@@ -266,6 +266,21 @@ def test_the_encoding_applies_to_another_table():
     new.write_text("x,shop\n1.5,b\n")
     with pytest.raises(InputError, match="has no column 'day'"):
         task.inputs_of(new, encoding)
+
+
+def test_a_table_to_predict_for_may_have_one_column_and_one_row():
+    saved(frame())
+    task = Table(path="t.csv", target="y")
+    Path("new.csv").write_text("x\n1.5\n")
+    assert task.inputs_of(Path("new.csv"), task.encoding(HERE)).tolist() == [[1.5]]
+
+
+def test_an_unusual_separator_needs_its_option():
+    clean = saved(frame())
+    frame().to_csv("t.csv", index=False, sep=":")
+    with pytest.raises(InputError, match="set `separator`"):
+        load()
+    assert_same_data(load(separator=":"), clean)
 
 
 def test_the_newer_options_stay_out_of_stage_keys():
