@@ -91,10 +91,10 @@ def _reliability(
             if (inside := bin_of(confidence) == number).any()
         ]
         x, y, counts = (np.array([r[k] for r in rows]) for k in ("confidence", "accuracy", "rows"))
-        axis.plot(x, y, linewidth=0.8, color=CONTRASTS[index], label=name)
-        axis.scatter(
-            x, y, 5 + 90 * np.sqrt(counts / len(right)), CONTRASTS[index], alpha=0.75, lw=0
-        )
+        # Faint, as a line through groups of one or two rows means little.
+        axis.plot(x, y, linewidth=0.8, color=CONTRASTS[index], alpha=0.25)
+        areas = 5 + 90 * np.sqrt(counts / len(right))
+        axis.scatter(x, y, areas, CONTRASTS[index], alpha=0.75, lw=0, label=name)
         yield from rows
     errors = " → ".join(f"{scores.ece():.3f}" for scores in predictions.values())
     title = f"{plain(subject.label)}\nECE {errors}"

@@ -17,6 +17,8 @@ from spinbench.store.files import replacing
 
 # For entries: Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+# Three more, so that ten lines differ before their dashes have to tell them apart.
+_LINE_COLOURS = (*COLOURS, "#8C510A", "#9933CC", "#004D40")
 # For what is not an entry, such as kept and pruned weights: Tol's indigo, olive and wine.
 CONTRASTS = ("#332288", "#999933", "#882255")
 GREY, SCALE = "#767676", "cividis"
@@ -109,12 +111,12 @@ def series(index: int, label: str, points: int = 0) -> dict[str, Any]:
     """
     every = max(1, points // _MARKERS_PER_LINE)
     return {
-        "color": COLOURS[index % len(COLOURS)],
+        "color": _LINE_COLOURS[index % len(_LINE_COLOURS)],
         "marker": _MARKERS[index % len(_MARKERS)],
         "fillstyle": "none",
         "markersize": 4.5,
         "markevery": (index % every, every),
-        "linestyle": _DASHES[index % len(_DASHES)],
+        "linestyle": _DASHES[(index + index // len(_LINE_COLOURS)) % len(_DASHES)],
         "label": legend_text(label),
     }
 

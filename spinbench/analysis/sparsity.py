@@ -51,12 +51,12 @@ def analyze(study: Study) -> Iterator[Exhibit]:
     maxima = [row["sparsity"] for row in numbers if row["is_maximum"]]
     for axis, metric in zip(axes, metrics, strict=True):
         if dense:
-            colour = study.look(dense[0].label)["color"]
-            axis.axhline(numbers[-1][metric], color=colour, linewidth=0.9, label="dense")
+            axis.axhline(numbers[-1][metric], color=GREY, linestyle="--", label="dense")
         for number, maximum in enumerate(dict.fromkeys(maxima)):
             label = "maximum sparsity (★), mean over seeds" if number == 0 else None
             axis.axvline(maximum, color=GREY, linestyle=":", label=label)
         axis.set(xlabel="Sparsity", ylabel=f"{METRIC_NAMES[metric]}, with 95 % interval")
+        axis.set_xlim(-0.03, 1)
     legend_below(figure, axes[0])
     yield Exhibit("sparsity", figure, numbers, _CAPTION)
 

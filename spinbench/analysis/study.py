@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.progress import track
 
-from spinbench.analysis.exhibit import series
+from spinbench.analysis.exhibit import GREY, series
 from spinbench.analysis.subject import Subject
 from spinbench.data.catalog import Catalog
 from spinbench.data.location import data_root
@@ -54,8 +54,10 @@ class Study:
     """Of every entry in the run folder. An entry's place among them decides its look."""
 
     def look(self, label: str, points: int = 0) -> dict[str, Any]:
-        """An entry's line, the same in every figure of a run folder."""
-        return series(self.labels.index(label), label, points)
+        """An entry's line, the same in every figure of a run folder. The dense network is grey."""
+        look = series(self.labels.index(label), label, points)
+        is_dense = any(s.label == label and s.row.method == "dense" for s in self.subjects)
+        return look | {"color": GREY} if is_dense else look
 
     def flags(self, labels: Collection[str]) -> dict[str, list[str]]:
         """By flag, those of these entries that have it on any seed."""
@@ -108,7 +110,8 @@ def open_studies(
         raise InputError(
             f"{run.path}: none of these rows has finished. Repeat its `spinbench run`."
         )
-    labels = list(dict.fromkeys(row.label for row in run.rows()))
+    dense_last = sorted(run.rows(), key=lambda row: row.method == "dense")
+    labels = list(dict.fromkeys(row.label for row in dense_last))
     return [Study(title, subjects, effort, labels) for title, subjects in groups.items()]
 
 

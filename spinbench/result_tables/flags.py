@@ -14,6 +14,8 @@ FLAGS = {
 _MOST_TYPICAL_R_HAT, _MOST_WORST_R_HAT = 1.1, 1.5
 # How much better than chance a fit has to be: a share of chance's error rate, NLL or RMSE.
 _ERROR_RATE_GAIN, _NLL_GAIN, _RMSE_GAIN = 0.1, 0.02, 0.02
+# In sds of the targets. Guessing their distribution scores 0.56 if it is Gaussian, less if skewed.
+_LEAST_CRPS_OF_CHANCE = 0.4
 # An estimate of a KL near zero may fall a little below it.
 _LEAST_KL = -1.0
 
@@ -42,7 +44,9 @@ def _is_chance_level(metrics: Mapping[str, float], chance: Chance | None) -> boo
         # An even guess has a Brier score below 1, however many classes there are.
         return metrics.get("brier", 0) >= 1
     if chance.rmse is not None:
-        return metrics.get("rmse", 0) >= (1 - _RMSE_GAIN) * chance.rmse
+        # Both, as one wild prediction can ruin the RMSE of a good fit.
+        errs_as_far = metrics.get("rmse", 0) >= (1 - _RMSE_GAIN) * chance.rmse
+        return errs_as_far and metrics.get("crps", 0) >= _LEAST_CRPS_OF_CHANCE * chance.rmse
     accuracy = metrics.get("accuracy", metrics.get("pixel_accuracy"))
     if accuracy is None or chance.accuracy is None or chance.nll is None:
         return False

@@ -12,8 +12,12 @@ from torch import nn
 
 import spinbench
 from spinbench.analysis import perturbations
+from spinbench.analysis.kinds import exhibits_of
 from spinbench.analysis.landscape import filter_normalized
+from spinbench.analysis.study import Effort, open_studies
+from spinbench.data.batches import DeviceSplit
 from spinbench.data.splits import limited
+from spinbench.store.folder import RunFolder
 from spinbench.training.prediction import Predictor
 from spinbench_plugins.tasks.digits import Digits
 from spinbench_plugins.tasks.prior_sample import PriorSample
@@ -254,10 +258,62 @@ def test_the_report_is_one_page_that_needs_nothing_else(cli, rows):
         widths = page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)")
         assert len(widths) == 8
         assert min(widths) > 0
+        captions = page.locator("figcaption").all_text_contents()
+        assert len({caption for caption in captions if len(caption) > 80}) == 8
+        assert page.get_by_text("The KL weight is 1.").is_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
         assert page.get_by_text("Segmentation is left out").is_visible()
         page.get_by_role("button", name="nll").click()
         names = page.locator("tbody th").all_text_contents()
     assert any(name.startswith(ODD_LABEL) for name in names)
     means = pd.DataFrame(cli.rows()).groupby("label").nll.mean()
-    assert means[names[0].rstrip(" *~")] == pytest.approx(means.min(), abs=1e-4)
+    assert means[names[0].partition(" [")[0].rstrip(" *~")] == pytest.approx(means.min(), abs=1e-4)
+
+
+def figures(kind, only=None):
+    (study,) = open_studies(RunFolder(Path("out")), only or {}, Effort(8), None, [], "cpu")
+    return list(exhibits_of(kind, study))
+
+
+def test_an_entry_looks_the_same_in_every_figure_and_unlike_the_others(rows):
+    def looks(kind, only):
+        lines = figures(kind, only)[0].figure.axes[0].lines
+        return {line.get_label(): (line.get_color(), line.get_marker()) for line in lines}
+
+    everything, some = looks("curves", None), looks("layers", {"prior": "spin"})
+    assert len(some) == 3
+    assert some.items() <= everything.items()
+    assert len({colour for colour, _ in everything.values()}) == len(everything)
+
+
+def test_figures_name_flagged_entries_and_analyse_a_sampler_and_chosen_layers(cli):
+    priors = """[
+        { name = "gaussian", label = "last", fit = { layers = ["4"] } },
+        { name = "gaussian", label = "chains", method = { name = "sghmc", chains = 2 } },
+        { name = "gaussian", label = "dead", fit = { init_std = 100.0 } },
+    ]"""
+    cli.run(write_suite(priors=priors), "--limit", "300")
+    (layers,) = figures("layers")
+    spread = {(row["label"], row["layer"]): bool(row["mean_std"]) for row in layers.numbers}
+    assert [key for key, has_spread in spread.items() if not has_spread] == [("last", "1")]
+    for exhibit in (layers, figures("curves")[0], figures("calibration")[0]):
+        assert "chance-level (dead)" in " ".join(exhibit.figure.get_suptitle().split())
+        flagged = {row["label"] for row in exhibit.numbers if "chance-level" in row["flags"]}
+        assert flagged == {"dead"}
+    assert len(figures("overpruning")) == 2
+    analyze(cli, "landscape", "--only", "label=last", "--grid", "3", "--planes", "1")
+
+
+def test_no_float64_is_sent_to_the_device(rows, monkeypatch):
+    """MPS has none."""
+    sent, original = set(), DeviceSplit.__init__
+
+    def watched(self, split, device):
+        sent.update((split.inputs.dtype.name, split.targets.dtype.name))
+        original(self, split, device)
+
+    monkeypatch.setattr(DeviceSplit, "__init__", watched)
+    for kind in ("calibration", "robustness"):
+        figures(kind, {"label": "dense"})
+    assert "float32" in sent
+    assert "float64" not in sent

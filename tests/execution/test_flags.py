@@ -49,8 +49,9 @@ def flags(rows):
         ({"accuracy": 0.99, "nll": 0.056}, RARE_CLASS, ["chance-level"]),
         ({"accuracy": 0.99, "nll": 0.03}, RARE_CLASS, []),
         ({"pixel_accuracy": 0.99, "nll": 0.07}, RARE_CLASS, ["chance-level"]),
-        ({"rmse": 3.1, "nll": 2.0}, Chance(rmse=3.0), ["chance-level"]),
-        ({"rmse": 2.5, "nll": 9.0}, Chance(rmse=3.0), []),
+        ({"rmse": 3.1, "crps": 1.7}, Chance(rmse=3.0), ["chance-level"]),
+        ({"rmse": 2.5, "crps": 1.7}, Chance(rmse=3.0), []),
+        ({"rmse": 1.57, "crps": 0.28}, Chance(rmse=1.15), []),
     ],
 )
 def test_the_rule(metrics, chance, expected):
