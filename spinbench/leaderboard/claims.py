@@ -38,9 +38,12 @@ class Finding:
         if not self.close_rivals:
             return "It is significantly better than each of the others."
         if self.rivals == 1:
-            return "It is not significantly better than the other one."
+            return "With all pairs tested, it is not significantly better than the other one."
         beaten = self.rivals - self.close_rivals
-        return f"It is significantly better than {beaten or 'none'} of the other {self.rivals}."
+        return (
+            f"With all pairs tested, it is significantly better than {beaten or 'none'} "
+            f"of the other {self.rivals}."
+        )
 
     @property
     def against_plain_network(self) -> str:

@@ -82,11 +82,14 @@ def title(table: Table) -> str:
 
 
 def objective(table: Table) -> str:
-    """What the table's fits optimise, such as "the true ELBO"."""
+    """What a table is about, which is mostly what its fits optimise, such as "the true ELBO"."""
     terms = table.terms
     epochs = terms.epochs or table.example.settings.dense.epochs
-    if not any(standing.entry.plugins.prior for standing in table.standings):
+    fits = [s.entry.plugins for s in table.standings if s.entry.plugins.prior]
+    if not fits:
         return f"baselines of up to {counted(epochs, 'epoch')}"
+    if len({fit.method.name for fit in fits}) > len({fit.prior and fit.prior.name for fit in fits}):
+        return "methods of inference"
     if table.example.protocol == "paper":
         if table.shortened:
             return f"the paper's recipe, cut to {counted(epochs, 'epoch')}"
@@ -101,18 +104,22 @@ def objective(table: Table) -> str:
 def conditions(table: Table) -> list[str]:
     """The settings that all of a table's entries share, and that its title does not give."""
     terms, dense = table.terms, table.example.settings.dense
-    words = [counted(dense.epochs, "dense epoch")]
+    words = [_length(dense.epochs, dense.passes, "dense epoch")]
     if dense.checkpoint:
         words = [f"dense network from {dense.checkpoint}"]
     if terms.epochs:
-        passes = "" if terms.passes in (None, 1) else f" of {terms.passes} passes"
-        words.append(counted(terms.epochs, "fit epoch") + passes)
+        words.append(_length(terms.epochs, terms.passes, "fit epoch"))
     if terms.kl_weight is not None:
         term = "the whole KL" if terms.kl == "sum" else "the per-tensor mean KL"
         words.append(f"KL weight {terms.kl_weight} on {term}")
     if terms.draws:
         words.append(counted(terms.draws, "draw"))
     return words
+
+
+def _length(epochs: int | str, passes: int | str | None, noun: str) -> str:
+    text = counted(epochs, noun)
+    return text if passes in (None, 1) else f"{text} of {passes} passes"
 
 
 def model_options(table: Table) -> list[str]:
