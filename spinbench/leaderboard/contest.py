@@ -109,9 +109,12 @@ class Division:
         """How the first prior fares against each baseline, by the baseline's name in words."""
         tallies = {}
         for method, words in rules.CONTEST_BASELINES.items():
-            for baseline in self.contenders:
-                if baseline.mean_position and baseline.name == method:
-                    tallies[words] = self._tally(self.priors[0], baseline)
+            complete = [one for one in self.contenders if one.mean_position]
+            fitting = [one for one in complete if one.example.entry.plugins.method.name == method]
+            if fitting:
+                # Among several, the one with the plainest label. Never by its result.
+                baseline = min(fitting, key=lambda one: (len(one.name), one.name))
+                tallies[words] = self._tally(self.priors[0], baseline)
         return tallies
 
     def _wins(self, first: Contender, second: Contender) -> int:

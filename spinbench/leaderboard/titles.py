@@ -75,9 +75,9 @@ def title(table: Table) -> str:
     entry = table.example
     model = entry.plugins.model.name
     heading = f"{data_title(entry)} with {MODELS.get(model, model)}"
-    if entry.suite == rules.CONTEST and entry.plugins.prior:
-        method = entry.plugins.method.name
-        return f"{heading}: {METHODS.get(method, method)}"
+    methods = {s.entry.plugins.method.name for s in table.standings if s.entry.plugins.prior}
+    if entry.suite == rules.CONTEST and methods:
+        return f"{heading}: {' and '.join(METHODS.get(name, name) for name in sorted(methods))}"
     return f"{heading}: {objective(table)}"
 
 

@@ -249,6 +249,18 @@ def test_the_contest_sets_its_methods_side_by_side_and_averages_only_whole_rows(
     assert sghmc.close_rivals == sghmc.priors[1:]
 
 
+def test_methods_of_equal_length_share_a_table_and_a_baseline_is_known_by_its_method():
+    levels = {"mean-field": {"laplace": 0.5}, "sghmc": {"laplace": 0.7}}
+    entries = made_up_contest(levels, {"ensemble": 0.6})
+    for entry in entries:
+        entry["settings"]["fit"] |= {"epochs": 9, "passes": 1}
+        entry["label"] = entry["label"].replace("ensemble", "ensemble members=3")
+    contest = contest_of(tables(*entries))
+    assert len(contest.tables) == 5
+    tallies = [division.against_baselines["the ensemble"] for division in contest.divisions]
+    assert tallies == [Tally(better=5, worse=0, open=0), Tally(better=0, worse=5, open=0)]
+
+
 def test_a_trial_of_the_contest_is_not_the_contest():
     entries = made_up_contest({"mean-field": {"laplace": 0.5, "gaussian": 0.7}}, {}, seeds=2)
     (division,) = contest_of(tables(*entries[:2])).divisions
