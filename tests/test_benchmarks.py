@@ -42,7 +42,7 @@ def test_make_gpu_rehearses_every_part_on_a_cpu():
     assert outcome.returncode == 0, outcome.stdout + outcome.stderr
     assert outcome.stdout.count("| passed |") == 5
     assert re.search(r"^[1-9]\d* skipped", outcome.stdout, re.M)
-    for model in ("mlp", "resnet20", "densenet30"):
+    for model in ("mlp", "resnet20", "densenet30", "vit", "cnn-vit", "resnet18", "unet"):
         (row,) = re.findall(rf"^\| {model} \|.*?\|(.*)\|", outcome.stdout, re.M)
         assert [float(cell) > 0 for cell in row.split("|")] == [True] * 4
     assert "`cifar` takes about" in outcome.stdout

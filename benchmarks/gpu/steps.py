@@ -68,7 +68,7 @@ def time_row(case: Case, device: torch.device) -> tuple[float, float] | None:
     except torch.OutOfMemoryError:
         print(f"{title} too large for this card | | | |")
         return None
-    print(f"{title} {bayesian:.3g} | {floor:.3g} | {peer_cells(case, device, bayesian)} |")
+    print(f"{title} {bayesian:.2f} | {floor:.2f} | {peer_cells(case, device, bayesian)} |")
     return bayesian, floor
 
 
@@ -79,7 +79,7 @@ def peer_cells(case: Case, device: torch.device, own: float) -> str:
         taken = milliseconds(partial(peer, case, device), case, device)
     except Exception as error:
         return f"fails ({summarize(error)[:70]}) |"
-    return f"{taken:.3g} | {taken / own:.2f}"
+    return f"{taken:.2f} | {taken / own:.2f}"
 
 
 def cifar_hours(row_seconds: dict[str, tuple[float, float, float]]) -> float:

@@ -121,6 +121,10 @@ def peer(case: Case, device: torch.device, channels_last: bool = False, workers:
     prior = {"prior_mu": 0.0, "prior_sigma": 1.0, "moped_enable": False}
     start = {"posterior_mu_init": 0.0, "posterior_rho_init": -3.0, "type": "Reparameterization"}
     dnn_to_bnn(model, prior | start)
+    for layer in model.modules():
+        if hasattr(layer, "mu_kernel"):
+            # transformers reads the dtype of a convolution's `weight`, which the peer's lacks.
+            layer.weight = torch.empty(0)
     model.to(device)
     optimizer = torch.optim.SGD(model.parameters(), LR, case.settings.momentum)
     if case.work == "epoch":

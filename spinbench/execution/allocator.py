@@ -13,7 +13,11 @@ _KEPT_IN_A_RUN = 2**30
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """glibc hands each step's activations back to the kernel, then faults every page in again."""
+    """Has glibc keep freed memory for reuse, which makes training faster.
+
+    It would otherwise hand each step's activations back to the kernel, and then fault every page
+    in again for the next step.
+    """
     if platform.libc_ver()[0] != "glibc":
         yield
         return

@@ -1,4 +1,4 @@
-"""The settings of a cluster. They belong to no suite, and enter no key."""
+"""The settings of a cluster. They are kept apart from suites, and are in no stage's key."""
 
 import os
 from pathlib import Path
@@ -21,7 +21,7 @@ OneLine = Annotated[str, AfterValidator(_one_line)]
 
 
 class SlurmSettings(Options):
-    """`[slurm]`."""
+    """The `[slurm]` table of a machine file: what each job reserves, and how many jobs run."""
 
     partition: OneLine | None = None
     account: OneLine | None = None
@@ -36,11 +36,13 @@ class SlurmSettings(Options):
 
 
 class _MachineFile(Options):
+    """The top level of a machine file."""
+
     slurm: Any = {}
 
 
 def read_slurm_settings(given: str | Path | None) -> SlurmSettings:
-    """From `--machine`, else SPINBENCH_MACHINE, else the user's configuration folder."""
+    """Reads `--machine`, else SPINBENCH_MACHINE, else the file in the user's configuration."""
     home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     usual = home / "spinbench" / "machine.toml"
     path = Path(given or os.environ.get("SPINBENCH_MACHINE") or usual).expanduser()

@@ -86,7 +86,7 @@ class Progress:
     def _ended(self, event: StageEvent) -> None:
         if event.key in self._running:
             self._bars.remove_task(self._running.pop(event.key))
-        self._settle(event.key, failed=event.type == "failed")
+        self._stop_counting(event.key, failed=event.type == "failed")
         if event.type == "failed":
             self._say(f"[{self._position()}] {event.title}  {event.message}", style="red")
             return
@@ -100,14 +100,15 @@ class Progress:
             left = "" if self._live else self._time_left()
             self._say(f"[{self._position()}] {event.title}  {outcome}  {left}".rstrip())
 
-    def _settle(self, key: str, failed: bool) -> None:
+    def _stop_counting(self, key: str, failed: bool) -> None:
         """Stop counting a stage, and the stages that will not run now that it has ended."""
         self._epochs_left.pop(key, None)
         if failed:
             for waiting in list(self._epochs_left):
                 stage = self._stages[waiting]
                 if any(parent.key == key for parent in stage.parents.values()):
-                    self._settle(waiting, failed)
+                    self._stop_counting(waiting, failed)
+        # A search that has ended skips its remaining pruning steps, unless a stage needs them.
         if key in self._stages and self._stages[key].candidates:
             for step in reversed(self._stages[key].candidates):
                 if not any(step in self._stages[k].parents.values() for k in self._epochs_left):
