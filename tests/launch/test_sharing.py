@@ -263,3 +263,17 @@ def test_run_plan_and_prepare_take_plugin_files(cli):
     assert "fit own" in cli("plan", suite, "--plugins", file).out
     assert "digits" in cli("prepare", suite, "--plugins", file).out
     assert [row["status"] for row in cli.run(suite, "--plugins", file)] == ["ok"]
+
+
+def test_plugins_given_as_classes_stay_in_this_process(four_cores, monkeypatch):
+    class Own(spinbench.Prior):
+        def log_prob(self, w, state):
+            return torch.distributions.Normal(0.0, 1.0).log_prob(w)
+
+    monkeypatch.setattr(pool, "_SECONDS_BEFORE_HELPERS", 0)
+    monkeypatch.setattr(pool, "WorkerProcess", None)
+    suite = write_suite(priors='["own"]', seeds="[0, 1]")
+    options = {"plugins": [Own], "device": "cpu", "progress": False}
+    with pytest.raises(spinbench.InputError, match="file"):
+        spinbench.run(suite, "out", jobs=2, **options)
+    assert list(spinbench.run(suite, "out", **options).status) == ["ok"] * 2
