@@ -3,9 +3,15 @@ import ast
 from spinbench.registry.registry import Registry
 from support.suites import ROOT
 
-# Data, not logic: the defaults of a suite and of `bayesianize`, the leaderboard's rules, and the
-# names that came after the first release.
-DEFAULTS = {"suite/protocols.py", "api.py", "leaderboard/rules.py", "registry/newer_names.py"}
+# Data, not logic: the defaults of a suite and of `bayesianize`, the leaderboard's rules and
+# titles, and the names that came after the first release.
+DEFAULTS = {
+    "suite/protocols.py",
+    "api.py",
+    "leaderboard/rules.py",
+    "leaderboard/titles.py",
+    "registry/newer_names.py",
+}
 # Also the names of a stage, a table of settings, and a start.
 ORDINARY_WORDS = {"dense", "random"}
 

@@ -27,7 +27,7 @@ class Predictions:
 
 @dataclass(frozen=True)
 class StageEvent:
-    """Something that happened to a stage."""
+    """Something that happened to a stage, as `spinbench_observe` is told of it."""
 
     type: Literal["started", "epoch", "finished", "failed"]
     kind: str
@@ -46,7 +46,7 @@ def spinbench_plugins() -> "Iterable[tuple[str, type[Plugin]]] | None":
 
 @hookspec
 def spinbench_metrics(predictions: Predictions) -> Mapping[str, float] | None:
-    """Add columns to a result."""
+    """Adds columns to the results. Not called for segmentation."""
 
 
 @hookspec

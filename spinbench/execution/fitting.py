@@ -10,7 +10,6 @@ from torch import nn
 from spinbench.contracts.method import FitSetup
 from spinbench.errors import DivergenceError
 from spinbench.execution.fitted import FittedRow
-from spinbench.execution.fitted import restore as restore
 from spinbench.execution.job import Job
 from spinbench.store.records import FitResult, NetworkResult
 from spinbench.training.loop import Epoch

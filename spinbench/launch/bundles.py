@@ -10,11 +10,13 @@ _SHARED_KINDS = ("dense", "prune", "search")
 
 @dataclass(frozen=True)
 class Bundle:
-    """The stages of one job. `root` names the dense network that they make, or that they need."""
+    """The stages of one Slurm job."""
 
     stages: list[Stage]
     root: str | None
+    """The name of the unfinished dense stage that they start with or wait for, if there is one."""
     is_chain: bool
+    """True for a dense network and its pruning steps, and False for fits and their scoring."""
 
 
 def divide(

@@ -6,6 +6,8 @@ import pytest
 import torch
 
 import spinbench
+from spinbench.result_tables.rows import read_rows
+from spinbench.store.folder import RunFolder
 from spinbench_plugins.tasks.digits import Digits
 from support.suites import PRIORS, stages, write_plugin, write_suite
 
@@ -90,6 +92,20 @@ def test_load_runs_a_local_plugin_only_when_told_to(cli):
     with pytest.raises(spinbench.InputError, match="plugins="):
         spinbench.load("out")
     assert spinbench.load("out", plugins=["mine.py"]).kl().isfinite()
+
+
+def test_a_script_may_give_its_suite_as_a_dict_and_its_plugin_as_a_class():
+    class Mine(spinbench.Prior):
+        def log_prob(self, w, state):
+            return -w * w - math.log(math.pi) / 2
+
+    suite = {"task": "digits", "model": "mlp", "seeds": [0], "priors": ["mine"]}
+    suite["grid"] = {"fit.kl_weight": [0.1, 1.0]}
+    frame = spinbench.run(suite, "out", plugins=[Mine], epochs=1, limit=32, device="cpu")
+    assert list(frame.status) == ["ok", "ok"]
+    (chosen,) = read_rows(RunFolder(Path("out")), {"kl_weight": 0.1})
+    loaded = spinbench.load("out", plugins=[Mine], benchmark=chosen.benchmark)
+    assert isinstance(loaded.prior, Mine)
 
 
 def test_the_papers_random_start_applies_unless_the_prior_has_its_own(cli):
