@@ -72,10 +72,11 @@ def _files(entries: Sequence[Entry], repository: str) -> Iterator[tuple[str, str
     yield "index.html", render_page("board.html", **shared, **sections, filters=_filters(entries))
     for name in _GUIDES:
         yield name, render_page(name, **shared, contest=contest)
-    places: dict[str, list[tuple[Table, Standing]]] = {}
+    places: dict[str, list[tuple[str, Table, Standing]]] = {}
     for table in tables:
+        title = titles.title(table)  # once, as it reads every row of the table
         for standing in table.standings:
-            places.setdefault(standing.entry.id, []).append((table, standing))
+            places.setdefault(standing.entry.id, []).append((title, table, standing))
     for entry in entries:
         own = {"places": places[entry.id], "settings": _settings(entry), "command": _command(entry)}
         page = render_page("entry.html", **shared, **own, entry=entry, root="../")
