@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from spinbench.leaderboard import rules
 from spinbench.result_tables.rows import Row
 from spinbench.result_tables.summary import grouped
 
@@ -26,8 +27,8 @@ class Lineup:
     def usual_reference(self) -> str:
         """The run's first prior if the board is there too, or else `gaussian`, or the first row."""
         own = [row for row in self.rows if row.label not in self.published]
-        if not self.published and "gaussian" in self.entries:
-            return "gaussian"
+        if not self.published and rules.USUAL_REFERENCE in self.entries:
+            return rules.USUAL_REFERENCE
         return next((row for row in own if row.prior), own[0]).label
 
 

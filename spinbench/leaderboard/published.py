@@ -4,6 +4,7 @@ import csv
 from functools import cache
 from importlib.resources import files
 
+from spinbench.leaderboard import rules
 from spinbench.leaderboard.entry import Entry
 
 _WIDTHS = ("std", "scale", "slab_std", "pruned_std", "local_scale", "global_scale")
@@ -48,8 +49,8 @@ def _has_published_settings(entry: Entry) -> bool:
     options = plugins.prior.options if plugins.prior else {}
     return (
         all(expected.get(key, value) == value for key, value in options.items())
-        and plugins.method.name == "mean-field"
-        and (plugins.pruner is None or plugins.pruner.name == "magnitude")
+        and plugins.method.name == rules.PAPER_METHOD
+        and (plugins.pruner is None or plugins.pruner.name == rules.PAPER_PRUNER)
         and (entry.fit_value("start"), entry.fit_value("kl_weight")) == ("random", 1)
         and entry.candidates == 1
     )

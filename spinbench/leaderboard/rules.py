@@ -10,6 +10,8 @@ SETTLED_SEEDS = 5
 
 CONTEST = "standard"
 """The suite whose entries answer the question on the site's first screen."""
+SUITE_TO_ENTER = "mnist-elbo"
+"""Where the site sends a newcomer while the contest has no entries."""
 CONTEST_BENCHMARKS, CONTEST_SEEDS = 5, 10
 CONTEST_BASELINES = {"dense": "the plain network", "ensemble": "the ensemble"}
 
@@ -37,6 +39,11 @@ REFERENCES = {
     "gaussian": Reference("mean-field", "gaussian", {"std": 1.0}),
     "dense": Reference("dense"),
 }
+
+USUAL_REFERENCE = "gaussian"
+"""The label that `compare` takes differences from, unless it is given another."""
+
+PAPER_METHOD, PAPER_PRUNER = "mean-field", "magnitude"
 
 COLUMNS = {
     "accuracy": "Accuracy",
