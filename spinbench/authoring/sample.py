@@ -42,9 +42,9 @@ class ConformanceTokens(Model):
 
 
 class _Buckets(nn.Sequential):
-    """Layers on the share of a row's ids that fall in each bucket, whatever the vocabulary."""
+    """A layer on the share of a row's ids that fall in each bucket, whatever the vocabulary."""
 
     def forward(self, ids: Tensor) -> Tensor:
         shares = nn.functional.one_hot(ids.flatten(1) % _BUCKETS, _BUCKETS).float().mean(1)
-        outputs: Tensor = super().forward(shares)
+        outputs: Tensor = self[0](shares)
         return outputs

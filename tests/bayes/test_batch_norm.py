@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from spinbench import bayesianize
+from spinbench.bayes.batch_norm import PerDrawStatistics
 from support.suites import write_suite
 
 
@@ -27,3 +28,20 @@ def test_it_changes_how_a_wide_posterior_predicts_and_not_how_it_trains(cli):
     running, per_draw = cli.run(write_suite(priors=priors, fit=fit))
     assert running["elbo"] == per_draw["elbo"]
     assert running["nll"] != per_draw["nll"]
+
+
+def test_statistics_are_the_plain_average_and_the_buffers_stay_where_they_were():
+    norm, batches = nn.BatchNorm1d(3), [5 * torch.randn(20, 3) + shift for shift in range(4)]
+    reference = nn.BatchNorm1d(3, momentum=None)
+    for batch in batches:
+        reference(batch)
+    before = [buffer.data_ptr() for buffer in norm.buffers()]
+    for _ in PerDrawStatistics(norm.eval(), lambda: batches).applied_to([norm]):
+        torch.testing.assert_close(norm.state_dict(), reference.state_dict())
+    assert [buffer.data_ptr() for buffer in norm.buffers()] == before
+
+
+def test_measuring_reads_nothing_from_the_device():
+    bnn = bayesianize(nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4))).to("meta")
+    x = torch.ones(5, 3, device="meta")
+    assert bnn.sample(x, 2, normalize_on=x).shape == (2, 5, 4)

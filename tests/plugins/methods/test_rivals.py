@@ -4,6 +4,7 @@ from torch import nn
 
 import spinbench
 from spinbench_plugins.methods.flipout import FlipoutNetwork
+from spinbench_plugins.methods.full_covariance import FullCovarianceNetwork
 from spinbench_plugins.tasks.digits import Digits
 from support.suites import records, stages, write_plugin, write_suite
 
@@ -180,3 +181,36 @@ def test_fixed_sds_are_all_the_same_from_a_random_start(cli):
     assert spinbench.load("out").posterior().std.unique().tolist() == pytest.approx(
         [0.0486], abs=1e-4
     )
+
+
+class Chain(spinbench.Prior):
+    """AR(1), written as the first release allowed: each weight given the one before it."""
+
+    def log_prob(self, w, state):
+        before = nn.functional.pad(w[..., :-1], (1, 0))
+        return torch.distributions.Normal(0.9 * before, 0.19**0.5).log_prob(w)
+
+
+def test_full_covariance_has_no_kl_from_a_correlated_prior_that_it_equals():
+    bnn = FullCovarianceNetwork(nn.Linear(9, 1), Chain(), init_std=0.19**0.5)
+    steps = torch.arange(10)
+    bnn.mean.data.zero_()
+    bnn.family_state.covariance_lower.data.copy_(0.9 ** (steps[:, None] - steps))
+    assert bnn.kl().item() == pytest.approx(0, abs=1e-4)
+
+
+@pytest.mark.parametrize("method", ["full-covariance", "pruned-bnn"])
+def test_a_closed_form_for_dependent_weights_is_refused_outside_mean_field(cli, method):
+    plugins = write_plugin("""
+        class Smooth(spinbench.Prior):
+            def kl(self, q, state):
+                return q.kl_to_normal(0.5 * q.mean.roll(1), 1.0)
+    """)
+    suite = write_suite(plugins=plugins, priors='["smooth"]', methods=f'["{method}"]')
+    assert "independent" in cli.refusal("run", suite)
+
+
+@pytest.mark.parametrize("method", ["map", "full-covariance", "pruned-bnn"])
+def test_a_loaded_network_has_the_users_prior(cli, method):
+    cli.run(write_suite(priors='[{ name = "laplace", scale = 0.5 }]', methods=f'["{method}"]'))
+    assert spinbench.load("out").prior == spinbench.prior("laplace", scale=0.5)
