@@ -46,6 +46,9 @@ class TrainingSettings(Options):
         default=None, exclude_if=lambda layers: layers is None
     )
     freeze: bool = Field(default=False, exclude_if=lambda freeze: not freeze)
+    noise: Literal["training", "validation"] = Field(
+        default="training", exclude_if=lambda source: source == "training"
+    )
 
 
 class DenseSettings(TrainingSettings):

@@ -11,11 +11,14 @@ from spinbench.contracts.method import FitSetup
 from spinbench.errors import DivergenceError
 from spinbench.execution.fitted import FittedRow
 from spinbench.execution.job import Job
+from spinbench.execution.noise import set_noise, takes_noise_from_validation
 from spinbench.store.records import FitResult, NetworkResult
 from spinbench.training.loop import Epoch
 from spinbench.training.trainer import LoopTrainer
 
 _STILL_IMPROVING = 0.01
+# Fixed, since `evaluate.samples` is no part of a fit's key.
+_NOISE_DRAWS = 30
 
 
 def run_fit(job: Job) -> FitResult:
@@ -30,6 +33,11 @@ def run_fit(job: Job) -> FitResult:
     trainer = _trainer(job)
     module = method.build(setup).to(context.device)
     method.fit(module, setup, trainer)
+    reads_noise = method.reads is None or "noise" in method.reads
+    if reads_noise and takes_noise_from_validation(settings, context):
+        set_noise(
+            module, FittedRow(module, method, settings, context).predictor(_NOISE_DRAWS), context
+        )
     with torch.no_grad():
         columns = finite_columns(method.report(module.eval()))
     job.save({"module": module.state_dict()})

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch import Tensor
 from spinbench.bayes.layout import assign, prunable_weights
 from spinbench.contracts.pruner import PruneStep
 from spinbench.execution.job import Job
+from spinbench.execution.noise import best_noise, set_noise, takes_noise_from_validation
 from spinbench.execution.plan import Stage
 from spinbench.store.records import NetworkResult
 from spinbench.torch_private import multiply_each
@@ -29,13 +30,12 @@ def run_dense(job: Job) -> NetworkResult:
         context.model.initialize(network.model, context.info)
     network.to(context.device)
 
-    validation_nll = partial(context.validation_nll, context.predictor(network))
     if experiment.checkpoint or true_weights is not None:
-        nll = validation_nll()
+        nll = context.validation_nll(context.predictor(network))
         if not math.isfinite(nll):
             raise ValueError("the checkpoint's predictions are not finite")
     else:
-        nll = job.train(network, "dense", Objective(validation_nll))
+        nll = _train(job, network, "dense")
     job.save({"module": network.state_dict()})
     return NetworkResult(sparsity=0.0, validation_nll=nll, dense_validation_nll=nll)
 
@@ -52,16 +52,12 @@ def run_prune(job: Job) -> NetworkResult:
     factors = [masks[name].to(weight.dtype) for name, weight in weights.items()]
 
     @torch.no_grad()
-    def hold_masks() -> None:
+    def hold_masks(*_: int) -> None:
         multiply_each(list(weights.values()), factors)
 
     hold_masks()
-    objective = Objective(
-        partial(context.validation_nll, context.predictor(network)),
-        after_step=hold_masks,
-        stop_at=dense_nll if context.settings.prune.early_stop else -torch.inf,
-    )
-    nll = job.train(network, "finetune", objective, sparsity)
+    stop_at = dense_nll if context.settings.prune.early_stop else -math.inf
+    nll = _train(job, network, "finetune", sparsity, after_step=hold_masks, stop_at=stop_at)
     job.save({"module": network.state_dict(), "masks": masks})
     return NetworkResult(sparsity=sparsity, validation_nll=nll, dense_validation_nll=dense_nll)
 
@@ -83,6 +79,22 @@ def run_search(job: Job) -> NetworkResult:
 def ends_search(search: Stage, step: NetworkResult) -> bool:
     """Whether a pruning step has failed to recover the dense network's validation NLL."""
     return bool(step.validation_nll > step.dense_validation_nll + search.inputs["tolerance"])
+
+
+def _train(job: Job, network: TaskNetwork, table: str, *stream: object, **objective: Any) -> float:
+    """Returns the validation NLL. `objective` has further fields of the Objective."""
+    context, predictor = job.context, job.context.predictor(network)
+    from_validation = takes_noise_from_validation(getattr(context.settings, table), context)
+
+    def validation_nll() -> float:
+        if from_validation:
+            return best_noise(predictor, context)[1]
+        return context.validation_nll(predictor)
+
+    nll = job.train(network, table, Objective(validation_nll, **objective), *stream)
+    if from_validation:
+        set_noise(network, predictor, context)
+    return nll
 
 
 def _choose_masks(

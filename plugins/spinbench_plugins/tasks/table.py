@@ -67,7 +67,9 @@ class Table(Task):
     def recipe(self, protocol: str) -> Mapping[str, Any]:
         # Nobody has tuned a rate for this table, and Adam forgives more than SGD at 0.1.
         dense = {"optimizer": "adam", "lr": 0.003, "final_lr": 0.0}
-        return {"dense": dense, "fit": {"lr": 0.01} if protocol == "paper" else {}}
+        fit = {"lr": 0.01} if protocol == "paper" else {}
+        noise = {"noise": "validation"}
+        return {"dense": dense | noise, "fit": fit | noise}
 
     def load(self, split: str, source: DataSource) -> Split:
         path = source.find(self.path)
