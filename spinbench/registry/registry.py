@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -34,6 +35,9 @@ _log = logging.getLogger("spinbench")
 ENTRY_KEYS = ("label", "pruner", "sparsity", "method", "fit", "grid", "tune")
 """What a suite's entry may hold beside the name and the options of its plugin."""
 _RESERVED_OPTIONS = {"name", "version", *ENTRY_KEYS}
+
+registry_in_use: ContextVar["Registry | None"] = ContextVar("registry_in_use", default=None)
+"""While a plugin's options are checked: so that an option can name a prior from a local file."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +130,11 @@ class Registry:
 
     def choose(self, kind: str, name: str, options: Mapping[str, Any], place: Place) -> Choice[Any]:
         """A plugin with its options checked."""
-        return Choice(name, parse_options(self.plugin_class(kind, name, place), options, place))
+        token = registry_in_use.set(self)
+        try:
+            return Choice(name, parse_options(self.plugin_class(kind, name, place), options, place))
+        finally:
+            registry_in_use.reset(token)
 
     def _hide_newer_built_ins(self) -> set[tuple[str, str]]:
         """Drop those whose name a user's plugin has, and return their kinds and names."""
