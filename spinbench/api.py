@@ -17,7 +17,7 @@ from spinbench.execution.request import Request
 from spinbench.execution.session import Session
 from spinbench.launch.start import Resources, launch
 from spinbench.options import Place
-from spinbench.registry.registry import PluginSource, Registry
+from spinbench.registry.registry import PluginSource, Registry, registry_in_use
 from spinbench.result_tables.rows import with_all_columns
 from spinbench.store.folder import RunFolder
 
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 def prior(name: str, /, **options: Any) -> Prior:
     """An installed prior with its options checked, such as `prior("spin", sigma=1e-3)`."""
-    chosen: Prior = Registry().choose("prior", name, options, Place(f"prior({name!r})")).plugin
+    registry = registry_in_use.get() or Registry()
+    chosen: Prior = registry.choose("prior", name, options, Place(f"prior({name!r})")).plugin
     return chosen
 
 
@@ -66,7 +67,7 @@ def run(
     limit: int | None = None,
     device: str = "auto",
     progress: bool = True,
-    compile: bool = False,
+    compile: bool | None = None,
     jobs: int | None = None,
     executor: str = "local",
     machine: str | Path | None = None,

@@ -1,19 +1,22 @@
 """Every use of a name that torch keeps private. Check this file when torch is upgraded."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.autograd import forward_ad
 from torch.distributions import Distribution
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils import prune
-from torch.utils import _pytree
+from torch.utils import _python_dispatch, _pytree
 
 BatchNorm = _BatchNorm
 """The base of every BatchNorm layer."""
+
+DispatchMode = _python_dispatch.TorchDispatchMode
+"""The base of objects that see each of torch's low-level operations."""
 
 tree_leaves, tree_map = _pytree.tree_leaves, _pytree.tree_map
 
@@ -24,6 +27,7 @@ def runs_eagerly() -> bool:
         torch.compiler.is_compiling()
         or torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
+        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
         or forward_ad._current_level >= 0
     )
 
@@ -77,11 +81,31 @@ def multiply_each(tensors: list[Tensor], factors: list[Tensor]) -> None:
     torch._foreach_mul_(tensors, factors)
 
 
-def allowing_recompiles(limit: int) -> AbstractContextManager[object]:
-    patch: AbstractContextManager[object] = torch._dynamo.config.patch(
-        recompile_limit=limit, accumulated_recompile_limit=limit
-    )
-    return patch
+def outside_dispatch_modes() -> AbstractContextManager[object]:
+    """Operations in this block are not seen by `record_operations`, or by any `DispatchMode`."""
+    disabled: AbstractContextManager[object] = _python_dispatch._disable_current_modes()
+    return disabled
+
+
+def record_operations(
+    function: Callable[..., Tensor], arguments: Sequence[Tensor]
+) -> fx.GraphModule:
+    """Calls the function, and returns every operation that it ran, backward passes included."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(lambda *given: function(*given))(*arguments)
+
+
+def compile_graph(graph: fx.GraphModule, examples: Sequence[Tensor]) -> Callable[..., Tensor]:
+    """Machine code for a graph, which torch keeps on disk for later runs."""
+    from torch import _inductor
+
+    # The compiler's own random numbers are far slower on a CPU than torch's.
+    with torch.no_grad():
+        compiled: Callable[..., Tensor] = _inductor.compile(
+            graph, list(examples), {"fallback_random": True}
+        )
+    return compiled
 
 
 @contextmanager

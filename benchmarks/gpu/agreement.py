@@ -4,19 +4,23 @@ Each comparison has a control: the same run with one setting wrong, which must d
 comparison that could not have noticed a fault fails too. It writes to the working folder.
 """
 
+import json
 import math
 import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
 import spinbench
+from spinbench.training import compiling
 
 HERE = Path(__file__).resolve().parent
 EXACT, NOISY = HERE / "exact.toml", HERE / "noisy.toml"
@@ -108,13 +112,19 @@ def compare_devices(device: str) -> Iterator[Comparison]:
 def compare_compiled(device: str) -> Iterator[Comparison]:
     exact = Run(EXACT, device, {"model": ["small-cnn"]})
     noisy = Run(NOISY, device, {"prior": ["gaussian"]})
-    # A rehearsal traces the step as the compiler does, and saves the minute of generating code.
-    with torch.compiler.set_stance(force_backend="aot_eager" if device == "cpu" else None):
+    # A rehearsal runs each traced step as it is, and saves the minute of generating code.
+    rehearsal = patch.object(compiling, "compile_graph", lambda graph, _: graph)
+    stance = torch.compiler.set_stance(force_backend="eager" if device == "cpu" else None)
+    with stance, rehearsal if device == "cpu" else nullcontext():
         for title, tolerance, run, wrong in (
             ("eager and compiled, narrow posterior", ROUNDING, exact, LONGER_FIT),
             ("eager and compiled, ordinary fit", RANDOM_NUMBERS, noisy, WIDER_POSTERIOR),
         ):
-            compiled = replace(run, compiled=True).scores()
+            out = tempfile.mkdtemp(dir=".")
+            compiled = replace(run, compiled=True).scores(out)
+            records = [json.loads(p.read_text()) for p in Path(out).glob("stages/*/record.json")]
+            if not all(each["environment"]["compiled"] for each in records if each["training"]):
+                raise RuntimeError(f"{title}: a step could not be compiled, and ran as written")
             yield Comparison(title, tolerance, run.scores(), compiled, run.changed(wrong).scores())
 
 

@@ -19,7 +19,6 @@ from spinbench.registry.registry import Registry
 from spinbench.settings import AugmentSettings
 from spinbench.suite.protocols import PROTOCOLS
 from spinbench.training.loop import Loop, Objective
-from spinbench.training.optimizer import ScheduledOptimizer
 from spinbench.training.prediction import Predictor
 from spinbench.training.task_network import TaskNetwork
 
@@ -95,8 +94,8 @@ def product(case: Case, device: torch.device, prior: str | None, compiled: bool 
     augment = AugmentSettings(crop=CROP, flip=True) if case.work == "epoch" else AugmentSettings()
     batches = TrainingBatches(data, info, settings, augment)
     loop = Loop(batches, (0,), Path(), lambda _: None, compiled)
-    optimizer = ScheduledOptimizer(module, settings, len(batches.sizes), trainer.objective.scales)
-    return lambda: loop.epoch(module, trainer.objective, optimizer, 0)
+    step, _ = loop.make_step(module, trainer.objective)
+    return lambda: loop.epoch(module, trainer.objective, step, 0)
 
 
 @dataclass

@@ -128,19 +128,22 @@ class _ShortTrainer:
         penalty: Callable[[], Tensor] | None = None,
         scales: Iterable[Tensor] = (),
         update: Update | None = None,
-        after_step: Callable[[], None] | None = None,
+        after_step: Callable[[int, int], None] | None = None,
+        steps_per_batch: int = 1,
     ) -> None:
         if update:
             module.train()
             for step in range(_UPDATES):
-                update(self.inputs, self.targets, step, _UPDATES)
+                update(self.inputs, self.targets, torch.tensor(step), _UPDATES)
+                if after_step:
+                    after_step(step, _UPDATES)
             return
         optimizer = torch.optim.Adam(module.train().parameters(), 0.01)
         loss = self.nll(module(self.inputs), self.targets) + (penalty() if penalty else 0)
         loss.backward()
         optimizer.step()
         if after_step:
-            after_step()
+            after_step(0, 1)
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         return zip(self.inputs.split(size), self.targets.split(size), strict=True)

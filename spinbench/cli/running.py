@@ -45,8 +45,13 @@ def run(
         ),
     ] = None,
     compiled: Annotated[
-        bool, Option("--compile", help="Train through torch.compile, with CUDA graphs on a GPU.")
-    ] = False,
+        bool | None,
+        Option(
+            "--compile/--no-compile",
+            help="Compile every training step, or none.  [default: long stages on a CPU]",
+            show_default=False,
+        ),
+    ] = None,
     executor: Annotated[str, Option(metavar="NAME", help="local or slurm.")] = "local",
     machine: Annotated[
         Path | None,

@@ -26,11 +26,12 @@ class FitSetup:
     data: DataInfo | None = None
 
 
-Update = Callable[[Tensor, Tensor, int, int], Tensor]
-"""A method's own step: `update(inputs, targets, step, steps)`, with `step` counted from 0.
+Update = Callable[[Tensor, Tensor, Tensor, int], Tensor]
+"""A method's own step: `update(inputs, targets, step, steps)`.
 
 It moves the module, and returns two numbers in one tensor: the batch's mean NLL, and the rest of
-the loss per observation. All that it remembers must be in the module's `state_dict`.
+the loss per observation. All that it remembers must be in the module's `state_dict`. `step` counts
+from 0, and is a tensor so that the update can be compiled, as it is if it reads no value.
 """
 
 
@@ -48,12 +49,13 @@ class Trainer(Protocol):
         penalty: Callable[[], Tensor] | None = None,
         scales: Iterable[Tensor] = (),
         update: Update | None = None,
-        after_step: Callable[[], None] | None = None,
+        after_step: Callable[[int, int], None] | None = None,
+        steps_per_batch: int = 1,
     ) -> None:
         """Minimise the mean NLL plus `penalty()`. The parameters in `scales` get `scale_lr`.
 
         An `update` takes the place of the loss and the optimiser, and its last epoch is kept.
-        `after_step` is called after each step, of either kind.
+        `after_step(step, steps)` is called after each step, of either kind.
         """
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:

@@ -22,7 +22,8 @@ class Runtime:
     """The device that stages run on, and whether they are compiled. Neither is in any key."""
 
     device: torch.device
-    compiled: bool = False
+    compiled: bool | None = None
+    """None compiles the stages that repay it."""
 
 
 def choose_device(name: str) -> torch.device:

@@ -115,6 +115,7 @@ class Executor:
         with torch.enable_grad():
             result = _RUNNERS[stage.kind](job)
         shape = {key: value for key, value in asdict(job.context.info).items() if value is not None}
+        compiled = any(history.compiled for history in job.histories)
         return StageRecord(
             key=stage.key,
             inputs=StageInputs.model_validate(stage.inputs),
@@ -122,7 +123,7 @@ class Executor:
             result=result,
             seconds=job.costs(),
             training=[Training(kept=h.kept, epochs=h.epochs) for h in job.histories],
-            environment={**environment(self._runtime.device), "compiled": self._runtime.compiled},
+            environment={**environment(self._runtime.device), "compiled": compiled},
         )
 
     def _emit(self, stage: Stage, happened: Any, **details: Any) -> None:

@@ -15,7 +15,7 @@ class Assignment:
     attempt: str
     """Names the command. None of its processes tries a stage that another of them saw fail."""
     device: str
-    compiled: bool
+    compiled: bool | None
     threads: int
     """The CPU threads for a large model. A small model always runs on one."""
     rechecks_data: bool = False

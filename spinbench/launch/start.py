@@ -28,7 +28,7 @@ from spinbench.launch.machine import SlurmSettings, read_slurm_settings
 from spinbench.launch.progress import Progress
 from spinbench.launch.slurm import Cluster, require_slurm
 from spinbench.result_tables.rows import Row
-from spinbench.training.step import check_compiler
+from spinbench.training.compiling import check_compiler
 
 _log = logging.getLogger("spinbench")
 
@@ -39,7 +39,8 @@ class Resources:
 
     device: str = "auto"
     jobs: int | None = None
-    compiled: bool = False
+    compiled: bool | None = None
+    """None compiles the stages that repay it."""
     executor: str = "local"
     machine: str | Path | None = None
 

@@ -20,8 +20,9 @@ from spinbench.errors import DivergenceError
 from spinbench.hashing import derive_seed
 from spinbench.metrics.likelihoods import likelihood_of
 from spinbench.store.tensors import read_tensors, write_tensors
+from spinbench.training.compiling import CompiledStep, repays_compiling
 from spinbench.training.optimizer import ScheduledOptimizer
-from spinbench.training.step import Step
+from spinbench.training.step import GradientStep, MethodStep, Step
 
 Epoch = dict[str, float]
 
@@ -37,48 +38,55 @@ class Objective:
     penalty: Callable[[], Tensor] | None = None
     scales: Iterable[Tensor] = ()
     scale_lr: float | None = None
-    after_step: Callable[[], None] | None = None
+    after_step: Callable[[int, int], None] | None = None
+    """Called with the step's number, and the number of steps in all."""
     stop_at: float = -math.inf
     """Training ends with the first epoch whose validation NLL is at most this."""
     penalty_warmup: float = 0.0
     """The share of the steps over which the penalty's weight rises from 0 to 1."""
     update: Update | None = None
     """A method's own step, in place of the loss and the optimiser."""
+    steps_per_batch: int = 1
 
 
 @dataclass
 class History:
-    """Each epoch's `nll`, `kl` (the penalty, at its full weight), `validation_nll`, `seconds`."""
+    """The course of one training.
+
+    Each epoch has `nll`, `kl` (the penalty at its full weight), `validation_nll` and `seconds`.
+    """
 
     epochs: list[Epoch] = field(default_factory=list)
     kept: int = 0
     first_loss: float = 0.0
+    compiled: bool = False
 
 
 @dataclass(frozen=True)
 class Loop:
-    """Every epoch seeds itself from `stream`, so a resumed run repeats an undisturbed one."""
+    """Trains one module, an epoch at a time, with a checkpoint after each.
+
+    Every epoch seeds itself from `stream`, so a resumed run repeats an undisturbed one.
+    """
 
     batches: TrainingBatches
     stream: tuple[object, ...]
     checkpoint: Path
     on_epoch: Callable[[History], None]
-    compiled: bool = False
+    compiled: bool | None = False
+    """None compiles where that repays the time that it takes."""
 
     def train(self, module: nn.Module, objective: Objective) -> History:
         """Train `module` in place, and leave it at the epoch that `settings.keep` chooses."""
-        settings, steps = self.batches.settings, len(self.batches.sizes)
+        settings = self.batches.settings
         if settings.freeze and settings.layers:
             _freeze_plain_networks(module, settings.layers)
-        optimizer = None
-        if objective.update is None:
-            optimizer = ScheduledOptimizer(
-                module, settings, steps * settings.epochs, objective.scales, objective.scale_lr
-            )
+        step, optimizer = self.make_step(module, objective)
         history, best = self._resume(module, optimizer)
         while not self._finished(history, objective):
             began, number = time.perf_counter(), len(history.epochs)
-            nll, kl, first_loss = self.epoch(module, objective, optimizer, number)
+            nll, kl, first_loss = self.epoch(module, objective, step, number)
+            history.compiled |= isinstance(step, CompiledStep) and step.is_in_use
             if number == 0:
                 history.first_loss = first_loss
             if not nll + kl <= _BLOW_UP * max(1.0, abs(history.first_loss)):
@@ -104,41 +112,53 @@ class Loop:
             module.load_state_dict(best)
         return history
 
+    def make_step(
+        self, module: nn.Module, objective: Objective
+    ) -> tuple[Step | CompiledStep, ScheduledOptimizer | None]:
+        settings, steps, optimizer = self.batches.settings, self._steps(objective), None
+        step: Step
+        if objective.update:
+            step = MethodStep(module, objective.update, steps)
+        else:
+            optimizer = ScheduledOptimizer(
+                module, settings, steps, objective.scales, objective.scale_lr
+            )
+            likelihood, warmup = likelihood_of(self.batches.info), objective.penalty_warmup * steps
+            step = GradientStep(module, likelihood, objective.penalty, optimizer, warmup)
+        compiled = self.compiled
+        if compiled is None:
+            plain = not (objective.penalty or objective.update)
+            compiled = repays_compiling(module, self.batches.data.device, steps, plain)
+        return CompiledStep(step, self.batches.sizes[0]) if compiled else step, optimizer
+
     def epoch(
-        self,
-        module: nn.Module,
-        objective: Objective,
-        optimizer: ScheduledOptimizer | None,
-        number: int,
+        self, module: nn.Module, objective: Objective, step: Step | CompiledStep, number: int
     ) -> tuple[float, float, float]:
         """One pass. Returns its mean NLL, its mean penalty, and the loss of its first step."""
         torch.manual_seed(derive_seed(*self.stream, "noise", number))
         batches = self.batches.epoch(derive_seed(*self.stream, "batches", number))
-        sizes, likelihood = self.batches.sizes, likelihood_of(self.batches.info)
-        step = Step(module, likelihood, objective.penalty, sizes[0] if self.compiled else None)
-        steps = len(sizes) * self.batches.settings.epochs
-        rising = objective.penalty_warmup * steps
-        device, first = self.batches.data.device, number * len(sizes)
+        repeats, steps = objective.steps_per_batch, self._steps(objective)
+        sizes = [size for size in self.batches.sizes for _ in range(repeats)]
+        device = self.batches.data.device
+        positions = range(number * len(sizes), (number + 1) * len(sizes))
+        if isinstance(step, CompiledStep):
+            step.begin_epoch(positions, device)
         # One table, as many small tensors that outlive their steps would fragment the heap.
         losses = torch.empty(len(sizes), 2, device=device)
         module.train()
-        for position, (inputs, targets) in enumerate(batches, first):
-            if objective.update:
-                losses[position - first] = objective.update(
-                    inputs, targets, position, steps
-                ).detach()
-            elif optimizer:
-                # A tensor, as a compiled step would be compiled again for each new number.
-                ramp = torch.full((), min(1, position / rising), device=device) if rising else None
-                losses[position - first] = step(inputs, targets, ramp)
-                optimizer.step(position)
+        repeated = (batch for batch in batches for _ in range(repeats))
+        for position, (inputs, targets), row in zip(positions, repeated, losses, strict=True):
+            row.copy_(step(inputs, targets, position))
             if objective.after_step:
-                objective.after_step()
+                objective.after_step(position, steps)
         # The epoch's only read from the device.
         table = losses.cpu().double()
         rows = torch.tensor(sizes).double()
         mean_loss, mean_penalty = (rows @ table / rows.sum()).tolist()
         return mean_loss, mean_penalty, table[0].sum().item()
+
+    def _steps(self, objective: Objective) -> int:
+        return self.batches.settings.epochs * len(self.batches.sizes) * objective.steps_per_batch
 
     def _finished(self, history: History, objective: Objective) -> bool:
         epochs = history.epochs

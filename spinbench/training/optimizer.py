@@ -9,9 +9,14 @@ from torch import Tensor, nn
 
 from spinbench.settings import TrainingSettings
 
+_SQUARES_MOMENTUM, _EPSILON = 0.999, 1e-8
+
 
 class ScheduledOptimizer:
-    """Rates rise through any warm-up, then fall along a half cosine, those of `scales` alike."""
+    """SGD, Adam or AdamW, whose rates rise through any warm-up and then fall as a cosine.
+
+    The parameters in `scales` have their own peak rate, and no weight decay.
+    """
 
     def __init__(
         self,
@@ -43,22 +48,57 @@ class ScheduledOptimizer:
             self._optimizer = torch.optim.SGD(groups, momentum=settings.momentum, fused=fused)
         else:
             adam = torch.optim.Adam if settings.optimizer == "adam" else torch.optim.AdamW
-            self._optimizer = adam(groups, betas=(settings.momentum, 0.999), fused=fused)
+            self._optimizer = adam(
+                groups, betas=(settings.momentum, _SQUARES_MOMENTUM), fused=fused
+            )
+        self._settings = settings
         self._floor = min(1.0, settings.final_lr / settings.lr)
         self._warmup_steps = int(settings.warmup * total_steps)
         self._decay_steps = total_steps - self._warmup_steps
 
-    def step(self, number: int) -> None:
-        """Apply and clear the gradients, at the rates for step `number`, counted from 0."""
+    def rate_factor(self, number: int) -> float:
+        """The rates of step `number`, counted from 0, as a share of their peaks."""
         if number < self._warmup_steps:
-            factor = (number + 1) / self._warmup_steps
-        else:
-            angle = math.pi * (number - self._warmup_steps) / self._decay_steps
-            factor = self._floor + (1 - self._floor) * (1 + math.cos(angle)) / 2
+            return (number + 1) / self._warmup_steps
+        angle = math.pi * (number - self._warmup_steps) / self._decay_steps
+        return self._floor + (1 - self._floor) * (1 + math.cos(angle)) / 2
+
+    def step(self, number: int) -> None:
+        """Apply and clear the gradients, at the rates for step `number`."""
         for group in self._optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * factor
+            group["lr"] = group["peak_lr"] * self.rate_factor(number)
         self._optimizer.step()
         self._optimizer.zero_grad()
+
+    def traceable_step(self, loss: Tensor, rate_factor: Tensor) -> None:
+        """The backward pass and `step`, in plain operations on the state that `step` has made."""
+        pairs = [
+            (group, each) for group in self._optimizer.param_groups for each in group["params"]
+        ]
+        gradients = torch.autograd.grad(loss, [each for _, each in pairs], allow_unused=True)
+        with torch.no_grad():
+            for (group, parameter), gradient in zip(pairs, gradients, strict=True):
+                if gradient is None:
+                    continue
+                decay = parameter * group["weight_decay"] if group["weight_decay"] else 0
+                if self._settings.optimizer == "adamw":
+                    direction = self._direction(parameter, gradient) + decay
+                else:
+                    direction = self._direction(parameter, gradient + decay)
+                parameter.sub_(direction * (rate_factor * group["peak_lr"]))
+
+    def _direction(self, parameter: Tensor, gradient: Tensor) -> Tensor:
+        state: dict[str, Tensor] = self._optimizer.state[parameter]
+        momentum = self._settings.momentum
+        if self._settings.optimizer == "sgd":
+            buffer = state["momentum_buffer"] if momentum else None
+            return gradient if buffer is None else buffer.copy_(buffer * momentum + gradient)
+        count = state["step"].add_(1)
+        mean = state["exp_avg"].lerp_(gradient, 1 - momentum)
+        squares = state["exp_avg_sq"].lerp_(gradient.square(), 1 - _SQUARES_MOMENTUM)
+        # By expm1, as 1 - 0.999ⁿ loses half its digits in single precision.
+        corrected = squares / -torch.expm1(count * math.log(_SQUARES_MOMENTUM))
+        return mean / (1 - momentum**count) / (corrected.sqrt() + _EPSILON)
 
     def state(self) -> dict[str, Tensor]:
         return {

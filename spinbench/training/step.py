@@ -1,86 +1,93 @@
-"""The losses of one training step, run as written or compiled."""
+"""One training step, in two forms: as written, and as tensor operations that can be compiled."""
 
 from collections.abc import Callable
-from functools import cache
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
 from spinbench.bayes.network import BayesianNetwork, sharing_stds
-from spinbench.errors import InputError, summarize
+from spinbench.contracts.method import Update
 from spinbench.metrics.likelihoods import Likelihood
-from spinbench.torch_private import allowing_recompiles
-
-Penalty = Callable[[], Tensor] | None
-
-# torch falls back to running a function as written after 8 variants, and a suite has one for each
-# model, prior and kind of stage.
-_VARIANTS = 256
+from spinbench.training.optimizer import ScheduledOptimizer
 
 
-class Step:
-    """Leaves a batch's gradients on `module`, and returns its mean NLL and its penalty.
+class Step(Protocol):
+    """Moves a module by one batch, and returns the batch's mean NLL and its penalty."""
 
-    Batches of `compiled_rows` rows go through `torch.compile`. The code is keyed by the
-    architecture and not by the weights, so other seeds and pruning steps use it again.
-    """
+    def __call__(self, inputs: Tensor, targets: Tensor, number: int) -> Tensor:
+        """Step `number`, counted from 0."""
+
+    def schedule(self, numbers: range) -> Tensor:
+        """A row for each of these steps, with all that differs from one step to the next."""
+
+    def traceable(self, inputs: Tensor, targets: Tensor, scheduled: Tensor) -> Tensor:
+        """The same step, given its row of `schedule`. An ordinary call must have come first."""
+
+    def python_objects(self) -> list[object]:
+        """What a step runs that spinbench did not write."""
+
+
+class GradientStep:
+    """The optimiser's step on the NLL plus a penalty, which rises over `warmup_steps`."""
 
     def __init__(
         self,
         module: nn.Module,
         likelihood: Likelihood,
-        penalty: Penalty,
-        compiled_rows: int | None = None,
+        penalty: Callable[[], Tensor] | None,
+        optimizer: ScheduledOptimizer,
+        warmup_steps: float = 0.0,
     ) -> None:
         self._module, self._likelihood, self._penalty = module, likelihood, penalty
-        self._compiled_rows = compiled_rows
+        self._optimizer, self._warmup_steps = optimizer, warmup_steps
         self._bayesian = [part for part in module.modules() if isinstance(part, BayesianNetwork)]
 
-    def __call__(self, inputs: Tensor, targets: Tensor, ramp: Tensor | None = None) -> Tensor:
-        """`ramp` scales the penalty in the gradients, and not in what is returned.
-
-        Copy the result before the next step, as a CUDA graph writes over it.
-        """
-        arguments = (self._module, self._likelihood, self._penalty, inputs, targets, ramp)
-        if len(inputs) != self._compiled_rows:
-            with sharing_stds(self._bayesian):
-                loss, parts = _losses(*arguments)
-            loss.backward()
-            return parts
-        torch.compiler.cudagraph_mark_step_begin()
-        with allowing_recompiles(_VARIANTS):
-            loss, parts = _compiled(inputs.device.type)(*arguments)
+    def __call__(self, inputs: Tensor, targets: Tensor, number: int) -> Tensor:
+        loss, parts = self._losses(inputs, targets, self._penalty_weight(number))
         loss.backward()
+        self._optimizer.step(number)
         return parts
 
+    def schedule(self, numbers: range) -> Tensor:
+        rate = self._optimizer.rate_factor
+        return torch.tensor([(rate(number), self._penalty_weight(number)) for number in numbers])
 
-def check_compiler(device: torch.device) -> None:
-    try:
-        torch.compile(lambda x: x.sin() + 1)(torch.zeros(8, device=device))
-    except Exception as error:
-        raise InputError(
-            f"--compile: torch.compile does not work here ({summarize(error)}). "
-            "It needs a C++ compiler, and Triton for a GPU. Install them, or drop the flag."
-        ) from error
+    def traceable(self, inputs: Tensor, targets: Tensor, scheduled: Tensor) -> Tensor:
+        loss, parts = self._losses(inputs, targets, scheduled[1])
+        self._optimizer.traceable_step(loss, scheduled[0])
+        return parts
+
+    def python_objects(self) -> list[object]:
+        return [self._module, self._penalty]
+
+    def _penalty_weight(self, number: int) -> float:
+        return min(1.0, number / self._warmup_steps) if self._warmup_steps else 1.0
+
+    def _losses(
+        self, inputs: Tensor, targets: Tensor, weight: Tensor | float
+    ) -> tuple[Tensor, Tensor]:
+        """`weight` scales the penalty in the loss, and not in the two parts that are reported."""
+        with sharing_stds(self._bayesian):
+            nll = self._likelihood.loss(self._module(inputs), targets)
+            penalty = self._penalty() if self._penalty else nll.new_zeros(())
+        return nll + penalty * weight, torch.stack([nll.detach(), penalty.detach()])
 
 
-def _losses(
-    module: nn.Module,
-    likelihood: Likelihood,
-    penalty: Penalty,
-    inputs: Tensor,
-    targets: Tensor,
-    ramp: Tensor | None,
-) -> tuple[Tensor, Tensor]:
-    nll = likelihood.loss(module(inputs), targets)
-    extra = penalty() if penalty else nll.new_zeros(())
-    loss = nll + (extra if ramp is None else extra * ramp)
-    return loss, torch.stack([nll.detach(), extra.detach()])
+class MethodStep:
+    """A method's own update, over a training of `steps` steps."""
 
+    def __init__(self, module: nn.Module, update: Update, steps: int) -> None:
+        self._module, self._update, self._steps = module, update, steps
 
-@cache
-def _compiled(device_type: str) -> Callable[..., tuple[Tensor, Tensor]]:
-    if device_type == "cuda":
-        return torch.compile(_losses, mode="reduce-overhead", dynamic=False)
-    # The compiler's own generator is far slower on a CPU than torch's.
-    return torch.compile(_losses, options={"fallback_random": True}, dynamic=False)
+    def __call__(self, inputs: Tensor, targets: Tensor, number: int) -> Tensor:
+        return self.traceable(inputs, targets, torch.full((), number, device=inputs.device))
+
+    def schedule(self, numbers: range) -> Tensor:
+        return torch.arange(numbers.start, numbers.stop)
+
+    def traceable(self, inputs: Tensor, targets: Tensor, scheduled: Tensor) -> Tensor:
+        return self._update(inputs, targets, scheduled, self._steps).detach()
+
+    def python_objects(self) -> list[object]:
+        return [self._module, self._update]

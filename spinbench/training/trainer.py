@@ -33,7 +33,8 @@ class LoopTrainer:
         penalty: Callable[[], Tensor] | None = None,
         scales: Iterable[Tensor] = (),
         update: Update | None = None,
-        after_step: Callable[[], None] | None = None,
+        after_step: Callable[[int, int], None] | None = None,
+        steps_per_batch: int = 1,
     ) -> None:
         if update and (penalty or scales):
             raise ValueError(
@@ -45,9 +46,10 @@ class LoopTrainer:
             penalty,
             scales,
             self.settings.scale_lr,
-            after_step,
             penalty_warmup=self.settings.kl_warmup,
             update=update,
+            after_step=after_step,
+            steps_per_batch=steps_per_batch,
         )
         self.run_loop(module, objective)
 

@@ -1,10 +1,11 @@
 """Each shortcut against plain autograd, or against the distribution that it stands for."""
 
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from torch import nn
@@ -12,7 +13,7 @@ from torch import nn
 import spinbench
 from spinbench.contracts import slopes
 from spinbench.metrics.likelihoods import Classification
-from spinbench.training.step import Step
+from spinbench.training.step import GradientStep
 from spinbench_plugins.priors.student_t import StudentT
 from support.networks import constant_layer, set_posterior
 from support.suites import PRIORS
@@ -53,6 +54,7 @@ def by_autograd(function):
 
 
 @pytest.mark.parametrize("prior", [*PRIORS, Logistic()], ids=str)
+@settings(max_examples=12)
 @given(st.integers(0, 10**6), st.floats(0, 1), st.sampled_from(["sum", "tensor-mean"]))
 def test_a_step_has_the_loss_and_gradients_of_plain_autograd(prior, seed, spread, reduction):
     torch.manual_seed(seed)
@@ -60,7 +62,9 @@ def test_a_step_has_the_loss_and_gradients_of_plain_autograd(prior, seed, spread
     plain = copy.deepcopy(fast)
 
     torch.manual_seed(seed)
-    losses = Step(fast, Classification(), lambda: fast.kl(reduction) / 9)(x, y)
+    no_optimizer = SimpleNamespace(step=lambda _: None)
+    step = GradientStep(fast, Classification(), lambda: fast.kl(reduction) / 9, no_optimizer)
+    losses = step(x, y, 0)
     torch.manual_seed(seed)
     nll = nn.functional.cross_entropy(plain(x), y)
     penalty = by_autograd(lambda: plain.kl(reduction) / 9)

@@ -1,34 +1,161 @@
+"""Compiled steps against the same steps as written."""
+
+import json
+from pathlib import Path
+
 import pytest
 import torch
-from torch._dynamo.utils import counters
+from safetensors.torch import load_file
 
 import spinbench
-from support.suites import PRIORS, records, write_suite
+from spinbench.training import compiling
+from spinbench_plugins.methods.flipout import FlipoutNetwork
+from support.suites import PRIORS, records, stages, untimed, write_plugin, write_suite
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """Steps are traced as ever, and their graphs are run without making machine code of them."""
+    calls = []
+
+    def interpreted(graph, *_):
+        calls.append(0)
+        number = len(calls) - 1
+
+        def run(*arguments):
+            calls[number] += 1
+            return graph(*arguments)
+
+        return run
+
+    monkeypatch.setattr(compiling, "compile_graph", interpreted)
+    monkeypatch.setattr(compiling, "_compiled_graphs", {})
+    monkeypatch.setattr("spinbench.launch.start.check_compiler", lambda _: None)
+    compiling._note.cache_clear()
+    return calls
+
+
+def assert_compiling_changes_nothing(cli, suite, device="cpu", tolerance=2e-4):
+    for out, flags in (("plain", ["--no-compile"]), ("out", ["--compile"])):
+        cli("run", suite, "--limit", "100", "--out", out, "--device", device, *flags)
+    assert stages("plain").keys() == stages().keys()
+    for stage in (*stages(kind="dense"), *stages(kind="prune"), *stages(kind="fit")):
+        plain, compiled = (
+            load_file(f"{o}/stages/{stage}/weights.safetensors") for o in ("plain", "out")
+        )
+        torch.testing.assert_close(compiled, plain, atol=tolerance, rtol=10 * tolerance)
+
+
+# A bias before BatchNorm has no gradient but rounding, which Adam would blow up.
+SMALL = {
+    "model": '{ name = "mlp", hidden = [4], batch_norm = false, activation = "tanh" }',
+    "dense": "{ epochs = 2, batch_size = 32 }",
+    "fit": "{ epochs = 2, batch_size = 32, kl_warmup = 0.5 }",
+    "prune": "{ steps = [0.5] }",
+    "evaluate": "{ samples = 1, temperature = 1.0 }",
+    "ood": "[]",
+}
+
+
+def test_every_prior_compiles_under_mean_field_and_the_sampler(cli, graphs, caplog):
+    with_density = [name for name in PRIORS if name != "spike-and-slab"]
+    sampled = [
+        f'{{ name = "{name}", method = {{ name = "sghmc", chains = 2 }} }}' for name in with_density
+    ]
+    priors = f"[{', '.join([*map(json.dumps, PRIORS), *sampled])}]"
+    assert_compiling_changes_nothing(cli, write_suite(priors=priors, **SMALL))
+    assert "cannot be compiled" not in caplog.text
+    trainings = [r for r in records() if r["training"]]
+    assert sum(graphs) == 2 * sum(len(r["training"][0]["epochs"]) for r in trainings)
+
+
+def test_every_method_and_optimiser_compiles(cli, graphs, caplog):
+    methods = """["map", "fixed-variance", "pruned-bnn",
+        { name = "full-covariance", from_mean_field = true },
+        { name = "mean-field", estimator = "flipout" },
+        { name = "mean-field", fit = { optimizer = "adamw", weight_decay = 0.5, warmup = 0.3 } },
+        { name = "mean-field", fit = { optimizer = "sgd", momentum = 0.0, kl = "tensor-mean" } },
+    ]"""
+    baselines = '["mc-dropout", { name = "ensemble", members = 2 }]'
+    assert_compiling_changes_nothing(
+        cli, write_suite(methods=methods, baselines=baselines, **SMALL)
+    )
+    assert "cannot be compiled" not in caplog.text
+    assert min(graphs) > 0
+
+
+def test_one_graph_serves_every_seed_scale_and_kl_weight(cli, graphs):
+    priors = '["gaussian", { name = "gaussian", std = 0.5, fit = { kl_weight = 0.1, lr = 0.01 } }]'
+    cli.run(write_suite(seeds="[0, 1]", priors=priors, **SMALL), "--compile", "--limit", "100")
+    assert len(graphs) == 2
+    assert len({row["nll"] for row in cli.rows()}) == 4
 
 
 @pytest.mark.parametrize(
-    "device",
-    [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
+    ("scale", "reason"),
+    [
+        ("1 + w.abs().max().item()", "reads a tensor's value"),
+        ("1 + w.flatten()[:1].tolist()[0] ** 2", "reads a tensor's value"),
+        ("2.0 if w.sum() > 0 else 1.0", "reads a tensor's value"),
+        ("CALLS.append(w.requires_grad) or 1 + sum(CALLS) // 4", "changes a Python value"),
+    ],
 )
-def test_compiled_steps_agree_and_serve_every_seed_and_pruning_step(cli, device):
-    suite = write_suite(
-        seeds="[0, 1]",
-        priors='[{ name = "spin", grid = { sparsity = [0.3, 0.6] } }]',
-        baselines='["dense"]',
-    )
-    torch._dynamo.reset()
-    cli("run", suite, "--out", "plain", "--device", device)
-    counters.clear()
-    cli("run", suite, "--out", "out", "--device", device, "--compile")
+def test_what_cannot_be_compiled_runs_as_written(cli, graphs, caplog, scale, reason):
+    plugins = write_plugin(f"""
+        CALLS = []
+        class Odd(spinbench.Prior):
+            def log_prob(self, w, state):
+                return -w.abs() * ({scale})
+    """)
+    assert_compiling_changes_nothing(cli, write_suite(plugins=plugins, priors='["odd"]', **SMALL))
+    assert caplog.text.count("cannot be compiled") == 1
+    assert reason in caplog.text
 
-    # The compiler's check, the deterministic step, and SPIN's: for ten trainings.
-    assert counters["stats"]["unique_graphs"] == 3
-    assert not counters["graph_break"]
-    assert all(record["environment"]["compiled"] for record in records())
-    # A CUDA graph draws its own random numbers.
-    closeness = 1e-3 if device == "cpu" else 0.1
-    for compiled, plain in zip(cli.rows(), cli.rows("plain"), strict=True):
-        assert compiled["nll"] == pytest.approx(plain["nll"], rel=closeness)
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_machine_code_agrees_too(cli, device, caplog):
+    suite = write_suite(
+        protocol='"paper"',
+        priors='[{ name = "gaussian", method = { name = "mean-field", estimator = "flipout" } }]',
+        fit="{ epochs = 2, batch_size = 32 }",
+        ood="[]",
+    )
+    assert_compiling_changes_nothing(cli, suite, device, 2e-4 if device == "cpu" else 1e-2)
+    assert "cannot be compiled" not in caplog.text
+    assert all(record["environment"]["compiled"] for record in records(kind="fit"))
+
+
+def test_a_long_stage_compiles_unasked_and_resumes_to_the_same_result(cli, graphs, monkeypatch):
+    monkeypatch.setattr(compiling, "_BAYESIAN_STEPS_THAT_REPAY", 12)
+    plugins = write_plugin("""
+        import pathlib
+        @spinbench.hookimpl
+        def spinbench_observe(event):
+            if (event.kind, event.epoch) == ("fit", 2) and pathlib.Path("stop").exists():
+                raise KeyboardInterrupt
+    """)
+    priors = '["gaussian", { name = "laplace", fit = { epochs = 3 } }]'
+    suite, short = write_suite(plugins=plugins, priors=priors, **SMALL), ("--limit", "100")
+    whole = cli.run(suite, *short, out="whole")
+    compiled = {
+        r["inputs"]["prior"]["name"]: r["environment"]["compiled"] for r in records("whole", "fit")
+    }
+    assert compiled == {"gaussian": False, "laplace": True}
+
+    Path("stop").touch()
+    cli("run", suite, *short, "--out", "out", "--only", "prior=laplace", status=130)
+    Path("stop").unlink()
+    assert untimed(cli.run(suite, *short)) == untimed(whole)
+
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    cli.run(suite, *short, out="bare")
+    assert not any(record["environment"]["compiled"] for record in records("bare"))
+
+
+def test_flipout_gives_identical_rows_different_outputs_under_torch_compile():
+    bnn = FlipoutNetwork(torch.nn.Linear(30, 2), spinbench.prior("gaussian"), init_std=1.0)
+    outputs = torch.compile(bnn, backend="eager")(torch.ones(2, 30))
+    assert not torch.equal(*outputs)
 
 
 def test_a_missing_compiler_is_named_before_training(cli, monkeypatch):

@@ -84,7 +84,7 @@ def watch_a_step(case, prior, monkeypatch):
     )
     steps = []
 
-    def after_step():
+    def after_step(*_):
         steps.append(1)
         if len(steps) == 2:
             raise StopIteration

@@ -139,7 +139,7 @@ def test_a_penalty_warms_up_in_the_gradients_and_is_recorded_whole():
     objective = Objective(
         lambda: 0.0,
         penalty=lambda: 5 - layer.extra,
-        after_step=lambda: moves.append(1000 * layer.extra.item()),
+        after_step=lambda *_: moves.append(1000 * layer.extra.item()),
         penalty_warmup=0.5,
     )
     settings = TrainingSettings(epochs=2, batch_size=500, passes=2, **plain_sgd)

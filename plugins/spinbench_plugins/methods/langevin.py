@@ -16,7 +16,7 @@ during warm-up and then frozen. With minibatches it includes their noise, which 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Self
 
 import torch
@@ -45,16 +45,12 @@ class Dynamics:
     temperature: float
     warmup_share: float
     cycles: int
-    steps_per_batch: int
     observations: float
 
-    def warmup_steps(self, steps: int) -> int:
-        return int(self.warmup_share * steps)
-
-    def phase(self, step: int, steps: int) -> float:
-        """How far a step is through its cycle, from 0 to below 1. Warm-up is no part of a cycle."""
-        warmup = self.warmup_steps(steps)
-        return max(0, step - warmup) * self.cycles / (steps - warmup) % 1
+    def phase(self, progress: Tensor) -> Tensor:
+        """From the share of all steps that is done, the share of its cycle. Warm-up is in none."""
+        sampled = (progress - self.warmup_share).clamp(min=0) / (1 - self.warmup_share)
+        return sampled * float(self.cycles) % 1
 
 
 class Chains(Samples):
@@ -66,10 +62,11 @@ class Chains(Samples):
     filled: Tensor
     squared_velocity: Tensor
 
-    def __init__(self, bnn: BayesianNetwork, chains: int, draws: int) -> None:
+    def __init__(self, bnn: BayesianNetwork, chains: int, draws: int, temperature: float) -> None:
         super().__init__(bnn, chains, draws)
         for name in ("position", "velocity", "squared_gradient"):
             self.register_buffer(name, torch.zeros_like(self.points[:, 0]))
+        self.squared_gradient.fill_(_FIRST_CURVATURE * temperature)
         self.register_buffer("filled", torch.zeros((), dtype=torch.long))
         self.register_buffer("squared_velocity", torch.zeros(()))
         self.diagnostics: Mapping[str, float] = {}
@@ -95,68 +92,24 @@ class Chains(Samples):
 
 
 class Langevin:
-    """The update that the training loop calls with each batch."""
+    """What the training loop calls: `update` with each batch, and then `keep_if_due`."""
 
-    def __init__(self, chains: Chains, dynamics: Dynamics) -> None:
+    def __init__(self, chains: Chains, dynamics: Dynamics, example: tuple[Tensor, Tensor]) -> None:
         self._chains, self._dynamics = chains, dynamics
-        is_small = chains.posterior.size <= _MOST_NUMBERS_BATCHED
-        self._batched = is_small and len(chains.position) > 1 and not chains.normalizing_layers()
+        self._batched = self._can_batch(*example)
 
-    def __call__(self, inputs: Tensor, targets: Tensor, step: int, steps: int) -> Tensor:
-        repeats = self._dynamics.steps_per_batch
-        for number in range(step * repeats, (step + 1) * repeats):
-            gradient, losses = self._gradient(inputs, targets)
-            self._move(gradient, number, steps * repeats)
-            self._keep_if_due(number, steps * repeats)
-        return losses
-
-    def _gradient(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """∇U of each chain, and the two parts of U per observation, averaged over the chains."""
-        posterior, observations = self._chains.posterior, self._dynamics.observations
-
-        def parts(point: Tensor) -> Tensor:
-            nll = posterior.mean_nll(point, inputs, targets)
-            return torch.stack([nll, -posterior.log_prior(point).to(nll.dtype) / observations])
-
-        def differentiated(
-            function: Callable[[Tensor], Tensor], at: Tensor
-        ) -> tuple[Tensor, Tensor]:
-            at = at.detach().requires_grad_()
-            values = function(at)
-            return torch.autograd.grad(values.sum() * observations, at)[0], values.detach()
-
-        points = self._chains.position[:, : posterior.size]
+    def update(self, inputs: Tensor, targets: Tensor, step: Tensor, steps: int) -> Tensor:
+        points = self._chains.position[:, : self._chains.posterior.size]
+        parts = partial(self._parts, inputs, targets)
         if self._batched:
-            try:
-                gradient, values = differentiated(torch.vmap(parts), points)
-                return gradient, values.mean(0)
-            except (RuntimeError, ValueError):
-                # A model or a prior that branches on values cannot be batched.
-                self._batched = False
-        gradients, each = zip(*(differentiated(parts, point) for point in points), strict=True)
-        return torch.stack(gradients), torch.stack(each).mean(0)
+            gradient, values = self._differentiated(torch.vmap(parts), points)
+        else:
+            each = [self._differentiated(parts, point) for point in points]
+            gradient, values = map(torch.stack, zip(*each, strict=True))
+        self._move(gradient, step / float(steps), step)
+        return values.mean(0)
 
-    def _move(self, gradient: Tensor, step: int, steps: int) -> None:
-        chains, dynamics, size = self._chains, self._dynamics, gradient.shape[1]
-        position, velocity = chains.position[:, :size], chains.velocity[:, :size]
-        squared, temperature = chains.squared_gradient[:, :size], dynamics.temperature
-        if step == 0:
-            squared.fill_(_FIRST_CURVATURE * temperature)
-        if step <= dynamics.warmup_steps(steps):
-            weight = 1 / max(_SHORTEST_MEMORY, _MEMORY_SHARE * step)
-            squared.lerp_(gradient.square(), weight).clamp_(min=_LEAST_CURVATURE * temperature)
-
-        # h is length times unit.
-        cycle = (1 + math.cos(math.pi * dynamics.phase(step, steps))) / 2
-        length, unit = dynamics.step_size * cycle * math.sqrt(temperature), squared.rsqrt()
-        kick = gradient.mul_(unit).clamp_(-_LARGEST_GRADIENT, _LARGEST_GRADIENT)
-        velocity.sub_(kick, alpha=length)
-        position.addcmul_(unit, velocity, value=length / 2)
-        spread = math.sqrt(temperature * (1 - dynamics.momentum**2))
-        velocity.mul_(dynamics.momentum).add_(torch.randn_like(gradient), alpha=spread)
-        position.addcmul_(unit, velocity, value=length / 2)
-
-    def _keep_if_due(self, step: int, steps: int) -> None:
+    def keep_if_due(self, step: int, steps: int) -> None:
         chains = self._chains
         slot = _slots(self._dynamics, steps, chains.points.shape[1]).get(step)
         if slot is not None:
@@ -164,12 +117,62 @@ class Langevin:
             chains.filled.fill_(slot + 1)
             chains.squared_velocity += chains.velocity[:, : chains.posterior.size].square().mean()
 
+    def _parts(self, inputs: Tensor, targets: Tensor, point: Tensor) -> Tensor:
+        """U per observation, in two parts: the likelihood's and the prior's."""
+        posterior = self._chains.posterior
+        nll, log_prior = posterior.mean_nll(point, inputs, targets), posterior.log_prior(point)
+        return torch.stack([nll, log_prior.to(nll.dtype) / -self._dynamics.observations])
+
+    def _differentiated(
+        self, parts: Callable[[Tensor], Tensor], at: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        at = at.detach().requires_grad_()
+        values = parts(at)
+        return torch.autograd.grad(values.sum() * self._dynamics.observations, at)[
+            0
+        ], values.detach()
+
+    def _move(self, gradient: Tensor, progress: Tensor, step: Tensor) -> None:
+        chains, dynamics, size = self._chains, self._dynamics, gradient.shape[1]
+        position, velocity = chains.position[:, :size], chains.velocity[:, :size]
+        squared, temperature = chains.squared_gradient[:, :size], dynamics.temperature
+        memory = (_MEMORY_SHARE * step).clamp(min=_SHORTEST_MEMORY)
+        weight = (progress - dynamics.warmup_share < 0) / memory
+        squared.lerp_(gradient.square().add_(_LEAST_CURVATURE * temperature), weight)
+
+        # h is length times unit.
+        cycle = (1 + torch.cos(math.pi * dynamics.phase(progress))) / 2
+        length, unit = cycle * (dynamics.step_size * math.sqrt(temperature)), squared.rsqrt()
+        velocity.sub_(
+            gradient.mul_(unit).clamp_(-_LARGEST_GRADIENT, _LARGEST_GRADIENT).mul_(length)
+        )
+        before = velocity.clone()
+        spread = math.sqrt(temperature * (1 - dynamics.momentum**2))
+        velocity.copy_(before * dynamics.momentum).add_(torch.randn_like(gradient) * spread)
+        position.addcmul_(unit.mul_(length / 2), before.add_(velocity))
+
+    def _can_batch(self, inputs: Tensor, targets: Tensor) -> bool:
+        """Whether to compute all the chains at once."""
+        chains = self._chains
+        is_large = chains.posterior.size > _MOST_NUMBERS_BATCHED
+        if is_large or len(chains.position) == 1 or chains.normalizing_layers():
+            return False
+        points = chains.eval().position[:, : chains.posterior.size]
+        try:
+            self._differentiated(torch.vmap(partial(self._parts, inputs, targets)), points)
+        except (RuntimeError, ValueError):
+            # A model or a prior that branches on values.
+            return False
+        return True
+
 
 @cache
 def _slots(dynamics: Dynamics, steps: int, most: int) -> dict[int, int]:
     """By step, where its draw is kept: evenly after warm-up, or over each cycle's second half."""
-    eligible: range | list[int] = range(dynamics.warmup_steps(steps), steps)
+    progress = torch.arange(steps) / steps
+    is_eligible = progress >= dynamics.warmup_share
     if dynamics.cycles:
-        eligible = [step for step in eligible if dynamics.phase(step, steps) >= 0.5] or [steps - 1]
+        is_eligible &= dynamics.phase(progress) >= 0.5
+    eligible = is_eligible.nonzero()[:, 0].tolist() or [steps - 1]
     count = min(most, len(eligible))
     return {eligible[(slot + 1) * len(eligible) // count - 1]: slot for slot in range(count)}

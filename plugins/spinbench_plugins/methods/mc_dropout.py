@@ -64,6 +64,7 @@ class _Dropping(nn.Module):
     def _call(self, masks: list[Tensor], inputs: Tensor) -> Tensor:
         self._masks = masks
         outputs: Tensor = self.network(inputs)
+        self._masks = []
         return outputs
 
     def _drop(self, number: int, axis: int, _: nn.Module, inputs: tuple[Tensor]) -> Tensor:

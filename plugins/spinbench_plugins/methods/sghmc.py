@@ -42,13 +42,13 @@ class Sghmc(Method):
     momentum: Annotated[float, Field(ge=0, lt=1)] | None = None
     warmup_share: Annotated[float, Field(gt=0, lt=1)] = 0.3
     cycles: Annotated[int, Field(ge=0, le=10_000)] = 0
-    full_batch_steps: Annotated[int, Field(gt=0, le=10_000)] = 4
+    full_batch_steps: Annotated[int, Field(gt=0, le=10_000)] = 8
     kept: Annotated[int, Field(gt=0, le=1_000_000)] | None = None
     memory_gb: PositiveFloat = 2.0
 
     def recipe(self, protocol: str) -> Mapping[str, Any]:
-        # Running statistics would be a blend of all the chains.
-        return {"fit": {"kl": "sum", "batch_norm": "per-draw"}}
+        # Running statistics would blend the chains. Draws are not independent, so more predict.
+        return {"fit": {"kl": "sum", "batch_norm": "per-draw"}, "evaluate": {"samples": 100}}
 
     def needs(self, settings: FitSettings) -> Collection[str]:
         return ("dense",) if settings.start == "dense" else ()
@@ -72,7 +72,8 @@ class Sghmc(Method):
         bnn = BayesianNetwork(
             setup.network(start), prior, layers=settings.layers, freeze=settings.freeze
         )
-        chains = Chains(bnn, self.chains, self._draws_to_keep(LogPosterior(bnn).noise_index + 1))
+        kept = self._draws_to_keep(LogPosterior(bnn).noise_index + 1)
+        chains = Chains(bnn, self.chains, kept, self.temperature)
         for position in chains.position:
             noise = noise_from_cpu(bnn.mean)
             weights = bnn.mean + settings.init_std * noise
@@ -85,17 +86,22 @@ class Sghmc(Method):
     def fit(self, module: nn.Module, setup: FitSetup, trainer: Trainer) -> None:
         chains = cast(Chains, module)
         full_batch = setup.settings.batch_size >= trainer.observations
-        usual_momentum = 0.99 if full_batch else 0.95
+        usual_momentum = 0.997 if full_batch else 0.95
         dynamics = Dynamics(
             step_size=self.step_size,
             momentum=usual_momentum if self.momentum is None else self.momentum,
             temperature=self.temperature,
             warmup_share=self.warmup_share,
             cycles=self.cycles,
-            steps_per_batch=self.full_batch_steps if full_batch else 1,
             observations=trainer.observations / setup.settings.kl_weight,
         )
-        trainer.train(chains, update=Langevin(chains, dynamics))
+        langevin = Langevin(chains, dynamics, next(trainer.batches(2)))
+        trainer.train(
+            chains,
+            update=langevin.update,
+            after_step=langevin.keep_if_due,
+            steps_per_batch=self.full_batch_steps if full_batch else 1,
+        )
         chains.diagnostics = {
             **chains.eval().mixing(trainer.validation_inputs(ROWS_WATCHED), setup.data),
             "kinetic_temperature": chains.kinetic_temperature(),

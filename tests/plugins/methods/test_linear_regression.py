@@ -66,8 +66,10 @@ def assert_matches(draws, mean, covariance, tolerance):
     assert np.abs(np.cov(whitened) - np.eye(3)).max() < tolerance
 
 
-def test_full_covariance_recovers_the_posterior_and_the_kl():
-    module, row, mean, covariance = fit('"full-covariance"')
+@pytest.mark.parametrize(("from_mean_field", "epochs"), [("false", 20), ("true", 10)])
+def test_full_covariance_recovers_the_posterior_and_the_kl(from_mean_field, epochs):
+    method = f'{{ name = "full-covariance", from_mean_field = {from_mean_field} }}'
+    module, row, mean, covariance = fit(method, epochs=epochs)
     assert_matches(drawn_weights(module), mean, covariance, 0.15)
     kl = 0.5 * (np.trace(covariance) + mean @ mean - 3 - np.linalg.slogdet(covariance)[1])
     assert row.kl == pytest.approx(kl, abs=0.15)
@@ -78,6 +80,23 @@ def test_hmc_recovers_the_posterior():
     assert_matches(drawn_weights(module), mean, covariance, 0.25)
     assert row.r_hat < 1.05
     assert row.ess > 100
+
+
+@pytest.mark.parametrize(
+    ("options", "temperature"),
+    [
+        ("fit = { passes = 100 }", 1.0),
+        ("fit = { passes = 40, batch_size = 10 }", 1.0),
+        ("fit = { passes = 100 }, temperature = 0.25, cycles = 3", 0.25),
+    ],
+    ids=["full batch", "minibatches", "cold, in cycles"],
+)
+def test_sghmc_recovers_the_posterior(options, temperature):
+    method = f'{{ name = "sghmc", chains = 200, kept = 10, full_batch_steps = 1, {options} }}'
+    module, row, mean, covariance = fit(method, epochs=15)
+    draws = module.points.flatten(0, 1)[:, :3].numpy()
+    assert_matches(draws, mean, temperature * covariance, 0.15)
+    assert row.kinetic_temperature == pytest.approx(temperature, rel=0.1)
 
 
 def test_mean_field_recovers_the_mean_with_variances_that_are_too_small():

@@ -1,0 +1,136 @@
+"""Compiling the whole training step: noise, loss, backward pass, optimiser and schedule."""
+
+import logging
+import os
+import shutil
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+
+from spinbench.bayes.layout import kind_of
+from spinbench.errors import InputError, summarize
+from spinbench.torch_private import compile_graph
+from spinbench.training.python_state import python_state
+from spinbench.training.step import Step
+from spinbench.training.tracing import trace
+
+# Compiling saves about a millisecond of a Bayesian step, and a quarter of that of a plain one.
+_BAYESIAN_STEPS_THAT_REPAY, _PLAIN_STEPS_THAT_REPAY = 5_000, 20_000
+_MOST_WEIGHTS_THAT_GAIN = 2_000_000
+_log = logging.getLogger("spinbench")
+_compiled_graphs: dict[object, Callable[..., Tensor]] = {}
+
+
+def repays_compiling(module: nn.Module, device: torch.device, steps: int, plain: bool) -> bool:
+    """Whether a stage compiles unasked. It rests on the stage alone, so that a rerun repeats it.
+
+    Only small networks of linear layers gain on a CPU. A GPU never compiles unasked.
+    """
+    enough = _PLAIN_STEPS_THAT_REPAY if plain else _BAYESIAN_STEPS_THAT_REPAY
+    if device.type != "cpu" or steps < enough:
+        return False
+    is_small = sum(each.numel() for each in module.parameters()) <= _MOST_WEIGHTS_THAT_GAIN
+    is_linear = all(kind_of(layer) in (None, "linear") for layer in module.modules())
+    return is_small and is_linear and shutil.which(os.environ.get("CXX", "g++")) is not None
+
+
+def check_compiler(device: torch.device) -> None:
+    try:
+        torch.compile(lambda x: x.sin() + 1)(torch.zeros(8, device=device))
+    except Exception as error:
+        raise InputError(
+            f"--compile: torch.compile does not work here ({summarize(error)}). "
+            "It needs a C++ compiler, and Triton for a GPU. Install them, or drop the flag."
+        ) from error
+
+
+class CompiledStep:
+    """A step that runs compiled on batches like an epoch's first, and otherwise as written.
+
+    That first batch itself always runs as written. It shows whether a step changes any Python
+    value, which compiled code would miss. If so, or if compiling fails, all steps run as written.
+    """
+
+    def __init__(self, step: Step, rows: int) -> None:
+        self._step, self._rows = step, rows
+        self._call: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None
+        self._state_before: list[object] = []
+        self._traced_state: list[object] = []
+        self._given_up = False
+        self._numbers, self._schedule = range(0), [torch.empty(0)]
+
+    @property
+    def is_in_use(self) -> bool:
+        return self._call is not None
+
+    def begin_epoch(self, numbers: range, device: torch.device) -> None:
+        self._numbers, self._schedule = numbers, list(self._step.schedule(numbers).to(device))
+
+    def __call__(self, inputs: Tensor, targets: Tensor, number: int) -> Tensor:
+        position = number - self._numbers.start
+        if position == 1 and not self._given_up:
+            self._prepare(inputs, targets)
+        if position == 0 and not self._given_up:
+            self._state_before = python_state(self._step.python_objects())
+        if position == 0 or self._call is None or len(inputs) != self._rows:
+            return self._step(inputs, targets, number)
+        return self._call(inputs.contiguous(), targets.contiguous(), self._schedule[position])
+
+    def _prepare(self, inputs: Tensor, targets: Tensor) -> None:
+        state = python_state(self._step.python_objects())
+        if state != self._state_before:
+            self._give_up("it changes a Python value, such as a counter")
+        elif len(inputs) == self._rows and (self._call is None or state != self._traced_state):
+            try:
+                self._call = _compile(self._step, inputs, targets, self._schedule[1])
+            except Exception as error:
+                self._give_up(summarize(error))
+            self._traced_state = state
+
+    def _give_up(self, reason: str) -> None:
+        self._call, self._given_up = None, True
+        _note(reason[:200])
+
+
+@cache
+def _note(reason: str) -> None:
+    _log.warning("A training step cannot be compiled, and runs as written (%s).", reason)
+
+
+def _compile(step: Step, *examples: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    """Stages whose steps have the same graph and shapes share its code."""
+    arguments = [example.contiguous().clone() for example in examples]
+    traced = trace(step.traceable, arguments)
+    arguments += traced.captured
+    layouts = [(each.shape, each.stride(), each.dtype, each.device) for each in arguments]
+    key = (traced.graph.code, tuple(layouts), torch.get_num_threads())
+    if key not in _compiled_graphs:
+        _compiled_graphs[key] = compile_graph(traced.graph, arguments)
+    compiled, captured = _compiled_graphs[key], traced.captured
+    if examples[0].is_cuda:
+        return _as_cuda_graph(compiled, arguments[: len(examples)], captured)
+    return lambda inputs, targets, scheduled: compiled(inputs, targets, scheduled, *captured)
+
+
+def _as_cuda_graph(
+    compiled: Callable[..., Tensor], slots: list[Tensor], captured: list[Tensor]
+) -> Callable[..., Tensor]:
+    """All of a step's kernels as one launch. Each batch is copied into `slots` first."""
+    # Kernels tune themselves on a first call, which cannot be recorded. It must move nothing.
+    with torch.random.fork_rng([slots[0].device]):
+        compiled(*slots, *(tensor.clone() for tensor in captured))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        losses = compiled(*slots, *captured)
+
+    def replay(*given: Tensor) -> Tensor:
+        for slot, tensor in zip(slots, given, strict=True):
+            slot.copy_(tensor)
+        graph.replay()
+        return losses
+
+    # The graph holds only the addresses of these tensors.
+    vars(replay)["captured"] = captured
+    return replay

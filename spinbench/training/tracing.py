@@ -1,0 +1,115 @@
+"""Recording a function of tensors as a graph that serves other weights and other settings too."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.overrides import TorchFunctionMode
+
+from spinbench import torch_private
+
+_aten = torch.ops.aten
+_ARITHMETIC = {_aten.add.Tensor, _aten.sub.Tensor, _aten.mul.Tensor, _aten.div.Tensor}
+_COPIES_TO_PYTHON = {"tolist", "numpy", "__array__"}
+_READS_A_VALUE = "it reads a tensor's value in Python"
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A graph of the function's own arguments, followed by `captured`."""
+
+    graph: fx.GraphModule
+    captured: list[Tensor]
+    """The tensors that the function reached by itself, such as weights, and last its numbers."""
+
+
+def trace(function: Callable[..., Tensor], arguments: Sequence[Tensor]) -> Trace:
+    """Calls the function once and undoes the call. Raises if a graph could not stand for it."""
+    device, undo = arguments[0].device, _Undo()
+
+    def watched(*given: Tensor) -> Tensor:
+        with _NoCopiesToPython(), undo:
+            return function(*given)
+
+    try:
+        with (
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
+            torch_private.unvalidated_distributions(),
+        ):
+            recorded = torch_private.record_operations(watched, arguments)
+    finally:
+        undo.restore()
+    return _with_everything_as_arguments(recorded, device)
+
+
+class _NoCopiesToPython(TorchFunctionMode):
+    """Refuses the reads that bypass torch's operations. Their values would become constants."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__name__", "") in _COPIES_TO_PYTHON:
+            raise ValueError(_READS_A_VALUE)
+        return function(*args, **kwargs or {})
+
+
+class _Undo(torch_private.DispatchMode):
+    """Saves each tensor from outside the call at its first use, and refuses reads of values."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._known: dict[int, Tensor] = {}
+        self._saved: list[tuple[Tensor, Tensor]] = []
+
+    def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.Tag.data_dependent_output in operation.tags:
+            raise ValueError(_READS_A_VALUE)
+        for tensor in _tensors((args, kwargs)):
+            if id(tensor) not in self._known:
+                self._known[id(tensor)] = tensor
+                with torch_private.outside_dispatch_modes():
+                    self._saved.append((tensor, tensor.detach().clone()))
+        result = operation(*args, **kwargs or {})
+        self._known.update({id(tensor): tensor for tensor in _tensors(result)})
+        return result
+
+    def restore(self) -> None:
+        for tensor, value in reversed(self._saved):
+            if not torch.equal(tensor, value):
+                tensor.detach().copy_(value)
+
+
+def _tensors(tree: object) -> list[Tensor]:
+    return [leaf for leaf in torch_private.tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def _with_everything_as_arguments(recorded: fx.GraphModule, device: torch.device) -> Trace:
+    """A copy of the graph that holds no tensor, and no number that it adds or multiplies by.
+
+    Otherwise each seed, and each value of a prior's scale or the KL's weight, would need its own.
+    """
+    old, graph = recorded.graph, fx.Graph()
+    nodes = {node: graph.placeholder(node.name) for node in old.find_nodes(op="placeholder")}
+    captured: dict[int, tuple[Tensor, fx.Node]] = {}
+    for node in old.find_nodes(op="get_attr"):
+        tensor = attrgetter(node.target)(recorded)
+        if id(tensor) not in captured:
+            captured[id(tensor)] = tensor.detach(), graph.placeholder(f"captured_{len(captured)}")
+        nodes[node] = captured[id(tensor)][1]
+
+    numbers: list[float] = []
+    vector = graph.placeholder("numbers")
+    for node in old.nodes:
+        if node in nodes:
+            continue
+        args, kwargs = fx.map_arg((node.args, node.kwargs), nodes.__getitem__)
+        if node.target in _ARITHMETIC and isinstance(number := args[1], float):
+            result = node.meta["val"]
+            if result.dtype == torch.float32 and result.device == device:
+                args = (args[0], graph.call_function(_aten.select.int, (vector, 0, len(numbers))))
+                numbers.append(number)
+        nodes[node] = graph.create_node(node.op, node.target, args, kwargs)
+    tensors = [tensor for tensor, _ in captured.values()]
+    tensors.append(torch.tensor(numbers, dtype=torch.float32, device=device))
+    return Trace(fx.GraphModule(torch.nn.Module(), graph), tensors)

@@ -1,0 +1,172 @@
+"""The sampler and the log posterior under it. test_linear_regression.py has the exact cases."""
+
+import logging
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+from torch import distributions as dist
+
+import spinbench
+from spinbench.training.task_network import TaskNetwork
+from support.suites import stages, untimed, write_plugin, write_suite
+
+SMALL = '{ name = "mlp", hidden = [8], batch_norm = false }'
+
+
+def test_the_log_posterior_is_the_likelihood_times_every_prior():
+    info = spinbench.DataInfo("regression", (2,), 1)
+    network = TaskNetwork(torch.nn.Linear(2, 1), info)
+    chosen = spinbench.prior("ard", per="layer", scale=0.5)
+    posterior = spinbench.LogPosterior(spinbench.bayesianize(network, chosen))
+    x, y = torch.randn(7, 2), torch.randn(7)
+
+    def exact(point):
+        z, log_relevance, log_noise = point.split([3, 2, 1])
+        w = z * 0.5 * log_relevance.exp()[[0, 0, 1]]
+        terms = (
+            3 * dist.Normal(x @ w[:2] + w[2], log_noise.exp()).log_prob(y),
+            dist.Normal(0, 1).log_prob(z),
+            dist.HalfCauchy(1).log_prob(log_relevance.exp()) + log_relevance,
+            dist.Normal(0, 2).log_prob(log_noise),
+        )
+        return sum(term.sum() for term in terms)
+
+    first, second = torch.randn(2, posterior.size)
+    ours = posterior(first, x, y, 21) - posterior(second, x, y, 21)
+    torch.testing.assert_close(ours, exact(first) - exact(second))
+    torch.testing.assert_close(posterior.weights(posterior.point_at(first[:3])), first[:3])
+
+
+def test_every_prior_with_a_density_classifies(cli):
+    priors = '["gaussian", "student-t", "horseshoe", "ard", "moped", "spin"]'
+    suite = write_suite(
+        model=SMALL,
+        priors=priors,
+        methods='["sghmc"]',
+        dense="{ epochs = 6 }",
+        fit="{ epochs = 8 }",
+    )
+    for row in cli.run(suite):
+        assert row["accuracy"] > 0.85
+        assert 1 < row["r_hat_median"] < row["r_hat"]
+        assert "unconverged" in row["flags"]
+    module, pixels = spinbench.load("out", prior="horseshoe"), torch.rand(3, 1, 8, 8)
+    assert module.bnn.prior == spinbench.prior("horseshoe")
+    assert len({module(pixels).sum().item() for _ in range(5)}) > 1
+
+
+def test_it_resumes_to_the_same_result_and_needs_no_dense_network(cli):
+    plugins = write_plugin("""
+        import pathlib
+        @spinbench.hookimpl
+        def spinbench_observe(event):
+            if event.epoch == 3 and pathlib.Path("stop").exists():
+                raise KeyboardInterrupt
+    """)
+    suite = write_suite(
+        plugins=plugins,
+        methods='[{ name = "sghmc", chains = 2, cycles = 2 }]',
+        fit='{ epochs = 4, start = "random" }',
+        augment="{ crop = 1 }",
+    )
+    whole = cli.run(suite, out="whole")
+    Path("stop").touch()
+    cli("run", suite, "--out", "out", status=130)
+    Path("stop").unlink()
+    assert untimed(cli.run(suite)) == untimed(whole)
+    assert not stages(kind="dense")
+
+
+@pytest.mark.parametrize(
+    "method", ['{ name = "hmc", per_epoch = 8, max_tree_depth = 2 }', '"sghmc"']
+)
+def test_a_learned_scale_is_sampled_and_the_run_says_under_what(cli, caplog, method):
+    plugins = write_plugin("""
+        class Learned(spinbench.Prior):
+            def setup(self, weights):
+                return {"log_scale": torch.nn.Parameter(torch.zeros(()))}
+            def log_prob(self, w, state):
+                return torch.distributions.Normal(0.0, state["log_scale"].exp()).log_prob(w)
+    """)
+    suite = write_suite(plugins=plugins, model=SMALL, priors='["learned"]', methods=f"[{method}]")
+    with caplog.at_level(logging.WARNING):
+        cli.run(suite)
+    assert "Learned gives log_scale no hyperprior" in caplog.text
+    module = spinbench.load("out", plugins=["mine.py"])
+    scales = [module.posterior.state(p)["log_scale"].item() for p in module.kept().flatten(0, 1)]
+    assert len(set(scales)) > 2
+
+
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        ({"priors": '["spike-and-slab"]'}, "needs a log density"),
+        ({"methods": '[{ name = "sghmc", kept = 1000000 }]'}, "need 19 GB"),
+        ({"fit": '{ layers = ["4"], start = "random" }'}, "would stay untrained"),
+    ],
+)
+def test_what_it_cannot_sample_is_refused(cli, keys, reason):
+    assert reason in cli.refusal("run", write_suite(**{"methods": '["sghmc"]', **keys}))
+
+
+HIERARCHY = """
+    import numpy as np
+
+    X = np.linspace(-2, 2, 12)[:, None]
+    Y = np.sin(1.5 * X[:, 0]) + 0.2 * np.random.RandomState(0).normal(size=12)
+
+    class Wave(spinbench.Task):
+        keeps_own_units = True
+        def load(self, split, source):
+            return spinbench.Split(X, Y)
+        def load_validation(self, source):
+            return spinbench.Split(X, Y)
+"""
+
+
+@pytest.mark.slow
+def test_a_hierarchical_prior_predicts_as_under_numpyros_nuts():
+    import jax
+    import numpy as np
+    import numpyro
+    from numpyro import distributions, infer
+
+    suite = write_suite(
+        plugins=write_plugin(HIERARCHY),
+        task='"wave"',
+        model='{ name = "mlp", hidden = [4], activation = "tanh", batch_norm = false }',
+        priors='[{ name = "ard", per = "layer" }]',
+        methods='[{ name = "sghmc", chains = 32, full_batch_steps = 1 }]',
+        fit='{ epochs = 10, passes = 4000, start = "random" }',
+    )
+    spinbench.run(suite, "out", progress=False)
+    data, grid = runpy.run_path("mine.py"), np.linspace(-3, 3, 13)[:, None]
+    module = spinbench.load("out")
+    ours = torch.stack([draw(torch.tensor(grid).float()) for draw in module.draws(3200)]).numpy()
+
+    def model():
+        def layer(name, *shape):
+            scale = numpyro.sample(f"{name} scale", distributions.HalfCauchy(1.0))
+            return scale * numpyro.sample(name, distributions.Normal().expand(shape).to_event())
+
+        w1, b1, w2, b2 = layer("w1", 1, 4), layer("b1", 4), layer("w2", 4), layer("b2", 1)
+        noise = numpyro.sample("noise", distributions.LogNormal(0, 2))
+        numpyro.deterministic("f", jax.numpy.tanh(grid @ w1 + b1) @ w2 + b2)
+        mean = jax.numpy.tanh(data["X"] @ w1 + b1) @ w2 + b2
+        numpyro.sample("y", distributions.Normal(mean, noise), obs=data["Y"])
+
+    kernel = infer.NUTS(model, target_accept_prob=0.95)
+    nuts = infer.MCMC(kernel, num_warmup=2000, num_samples=20_000, progress_bar=False)
+    nuts.run(jax.random.key(0))
+    theirs = nuts.get_samples()
+    levels = [0.1, 0.5, 0.9]
+    expected = np.quantile(theirs["f"], levels, axis=0)
+    gaps = np.abs(np.quantile(ours[..., 0], levels, axis=0) - expected) / (
+        expected[2] - expected[0]
+    )
+    noises = [np.quantile(each, levels) for each in (ours[:, 0, 1], theirs["noise"])]
+    print("largest gap, in widths of the 80 % interval:", gaps.max(), "noise:", noises)
+    assert gaps.max() < 0.12
+    assert noises[0] == pytest.approx(noises[1], rel=0.1)
