@@ -1,7 +1,7 @@
 """The contract of a task: the plugin that provides a data set."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -143,6 +143,16 @@ class Task(PluginWithRecipe):
 
     def load_validation(self, source: DataSource) -> Split | None:
         """The task's own validation rows. If None, a tenth of the training rows is held out."""
+        return None
+
+    def load_inputs(
+        self, path: Path, source: DataSource, shape: tuple[int, ...]
+    ) -> tuple[NDArray[Any] | LazyArray, Mapping[str, Sequence[Any]]] | None:
+        """A user's new file or folder for `predict`, prepared as `load` prepares its rows.
+
+        Return inputs whose rows have this `shape`, and columns that say which row is which, such
+        as `{"file": names}`. If None, a task of images reads a folder as `image-folder` does.
+        """
         return None
 
     def known_noise_std(self) -> float | None:

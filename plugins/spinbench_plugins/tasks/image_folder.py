@@ -1,12 +1,12 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import PositiveInt
 
-from spinbench import DataSource, InputError, Split, Task
+from spinbench import DataSource, InputError, LazyArray, Split, Task
 from spinbench_plugins.readers.folders import class_names, image_files, read_class_folders
-from spinbench_plugins.readers.images import default_size, lazy_images
+from spinbench_plugins.readers.images import SUFFIXES, default_size, lazy_images
 from spinbench_plugins.tasks.published import CROP_AND_FLIP
 from spinbench_plugins.tasks.splitting import TestShare, rows_of
 
@@ -37,6 +37,17 @@ class ImageFolder(Task):
         images, labels = lazy_images(found.images, (3, size, size), "crop"), found.labels
         rows = slice(None) if test else rows_of(split, len(labels), self.test_share)
         return Split(images[rows], labels[rows], len(names), class_names=found.names)
+
+    def load_inputs(
+        self, path: Path, source: DataSource, shape: tuple[int, ...]
+    ) -> tuple[LazyArray, Mapping[str, Sequence[str]]]:
+        is_one_image = path.is_file() and path.suffix.lower() in SUFFIXES
+        files = [path] if is_one_image else image_files(path)
+        if not files:
+            raise InputError(f"{path}: holds no images. Name an image, or a folder of them.")
+        names = [path.name] if is_one_image else [f.relative_to(path).as_posix() for f in files]
+        channels, height, width = shape
+        return lazy_images(files, (channels, height, width), "crop"), {"file": names}
 
 
 def _split_folders(root: Path) -> tuple[Path, Path | None]:
