@@ -5,7 +5,7 @@ stored without it keep their keys.
 """
 
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import (
     Field,
@@ -22,6 +22,10 @@ Averaging = Literal["probabilities", "logits"]
 Precision = Literal["float32", "bfloat16"]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Chance = Annotated[float, Field(ge=0, le=1)]
+TrainShare = Annotated[float, Field(gt=0, le=1)]
+Shift = Literal["noise", "blur", "rotate", "translate", "contrast"]
+SHIFTS: tuple[Shift, ...] = get_args(Shift)
+SEVERITIES = (1, 2, 3, 4, 5)
 
 
 class TrainingSettings(Options):
@@ -123,6 +127,13 @@ class Settings(Options):
     inputs: InputSettings
     augment: AugmentSettings
     evaluate: EvaluateSettings
+    train_share: TrainShare = Field(default=1.0, exclude_if=lambda share: share == 1)
+    shifts: list[Shift] = Field(default=[], exclude_if=lambda shifts: not shifts)
+
+    @field_validator("shifts")
+    @classmethod
+    def _in_one_order(cls, shifts: list[Shift]) -> list[Shift]:
+        return [shift for shift in SHIFTS if shift in shifts]
 
 
 TABLES: dict[str, type[Options]] = {

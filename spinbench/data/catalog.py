@@ -36,6 +36,8 @@ class SplitRef:
     part: Literal["train", "validation", "test"]
     limit: int | None
     ood: Choice[Task] | None = None
+    share: float = 1.0
+    """For a training split, the share that it keeps of the rows that `limit` leaves."""
 
     def __hash__(self) -> int:
         return hash(self.id)
@@ -43,23 +45,26 @@ class SplitRef:
     @cached_property
     def id(self) -> str:
         tasks = [task.describe() for task in (self.task, self.ood) if task]
-        return digest([tasks, self.part, self.limit])
+        parts = [tasks, self.part, self.limit]
+        return digest(parts if self.share == 1 else [*parts, self.share])
 
     @property
     def title(self) -> str:
-        return f"OOD {self.ood.title}" if self.ood else self.part
+        if self.ood:
+            return f"OOD {self.ood.title}"
+        return self.part if self.share == 1 else f"{self.part}, share {self.share}"
 
 
 def splits_of(experiment: Experiment, limit: int | None) -> dict[str, SplitRef]:
-    return split_refs(experiment.task, experiment.ood, limit)
+    return split_refs(experiment.task, experiment.ood, limit, experiment.settings.train_share)
 
 
 def split_refs(
-    task: Choice[Task], ood: Sequence[Choice[Task]], limit: int | None
+    task: Choice[Task], ood: Sequence[Choice[Task]], limit: int | None, train_share: float = 1.0
 ) -> dict[str, SplitRef]:
     """All the splits of a benchmark, by role: train, validation, test, ood-0, ood-1 ..."""
     return {
-        "train": SplitRef(task, "train", limit),
+        "train": SplitRef(task, "train", limit, share=train_share),
         "validation": SplitRef(task, "validation", limit),
         "test": SplitRef(task, "test", limit),
         **{f"ood-{i}": SplitRef(task, "test", limit, other) for i, other in enumerate(ood)},
@@ -97,6 +102,8 @@ class Catalog:
         if ref.id not in self._splits:
             if ref.part == "test":
                 self._read_test(ref)
+            elif ref.share < 1:
+                self._read_share(ref)
             else:
                 self._read_training(replace(ref, part="train"))
         return self._splits[ref.id]
@@ -122,7 +129,8 @@ class Catalog:
             "validation": held_out,
             "test": source.test_rows,
         }[ref.part]
-        return _resized(size.info, inputs), min(rows, ref.limit or rows)
+        rows = min(rows, ref.limit or rows)
+        return _resized(size.info, inputs), splits.rows_in_share(rows, ref.share)
 
     def summary(self, ref: SplitRef) -> SplitRecord:
         """What the run folder records about a split. It also shows the task's notes, once."""
@@ -168,6 +176,17 @@ class Catalog:
         self._splits[ref.id] = train
         self._splits[replace(ref, part="validation").id] = validation
 
+    def _read_share(self, ref: SplitRef) -> None:
+        whole = self.get(replace(ref, share=1.0))
+        rows, fewest = len(whole.inputs), splits.FEWEST_TRAINING_ROWS
+        # A trial under --limit goes on with the fewest rows, so that any suite can be tried.
+        if round(ref.share * rows) < fewest and rows != ref.limit:
+            raise InputError(
+                f"{ref.task.title}: train_share = {ref.share} leaves fewer than {fewest} of its "
+                f"{rows:,} training rows. Raise it."
+            )
+        self._splits[ref.id] = splits.decoded_if_small(splits.share_of(whole, ref.share))
+
     def _read_test(self, ref: SplitRef) -> None:
         train = self.get(SplitRef(ref.task, "train", ref.limit))
         info = splits.info_of(train)
@@ -191,7 +210,8 @@ class Catalog:
         keeps_file_order = (
             bool(self._known_fingerprints)
             and _fingerprint(ref, arrange(order)[0]) != self._recorded.get(ref.id)
-            and _fingerprint(ref, arrange(None)[0]) in self._known_fingerprints
+            # Under a train_share, only the validation rows have been recorded whole.
+            and any(_fingerprint(ref, part) in self._known_fingerprints for part in arrange(None))
         )
         return arrange(None if keeps_file_order else order)
 

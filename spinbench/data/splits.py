@@ -19,6 +19,7 @@ from spinbench.errors import InputError
 
 RowNumbers = NDArray[np.int64]
 
+FEWEST_TRAINING_ROWS = 2
 _VALIDATION_SHARE = 0.1
 _CHUNK_VALUES = 2**24
 _LARGEST_SPLIT_BYTES = 2**31
@@ -96,6 +97,17 @@ def limited(split: Split, limit: int | None) -> Split:
     return replace(take(split, rows), partial=True)
 
 
+def share_of(split: Split, share: float) -> Split:
+    """A share of the rows, from all over the split. It holds the rows of every smaller share."""
+    rows = len(split.inputs)
+    # Another shuffle than the one that has already chosen these rows.
+    return take(split, np.sort(_fixed_shuffle(rows, seed=1)[: rows_in_share(rows, share)]))
+
+
+def rows_in_share(rows: int, share: float) -> int:
+    return min(rows, max(FEWEST_TRAINING_ROWS, round(share * rows)))
+
+
 def take(split: Split, rows: RowNumbers) -> Split:
     return replace(split, inputs=split.inputs[rows], targets=split.targets[rows])
 
@@ -135,9 +147,9 @@ def fingerprint(split: Split, name: str, *, labelled: bool = True) -> str:
     return hashed.hexdigest()
 
 
-def _fixed_shuffle(rows: int) -> RowNumbers:
+def _fixed_shuffle(rows: int, seed: int = 0) -> RowNumbers:
     # RandomState is the one NumPy generator whose stream is promised never to change.
-    return np.random.RandomState(0).permutation(rows)
+    return np.random.RandomState(seed).permutation(rows)
 
 
 def _converted(images: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:

@@ -5,15 +5,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from spinbench.contracts.hooks import Predictions
+from spinbench.data.batches import DeviceSplit
+from spinbench.data.shifts import shifted_pieces
 from spinbench.errors import DivergenceError
+from spinbench.execution.context import RowContext
 from spinbench.execution.failures import StageFailedError
 from spinbench.execution.fitted import FittedRow
 from spinbench.execution.fitting import finite_columns
 from spinbench.execution.job import Job
 from spinbench.metrics.draws import Block, SplitDraws, joined
 from spinbench.metrics.likelihoods import Scoring
+from spinbench.metrics.shift import ShiftScores
 from spinbench.result_tables.rows import FIT_COLUMNS, IDENTITY_COLUMNS
 from spinbench.store.records import Chance, FitResult, ScoreResult, TuneResult
+from spinbench.training.prediction import Predictor
 
 
 def run_tune(job: Job) -> TuneResult:
@@ -55,7 +60,8 @@ def _score(job: Job, fitted: FittedRow, taken: set[str]) -> tuple[dict[str, floa
     """`taken` are the columns that a metrics hook may not add."""
     context, likelihood = job.context, job.context.likelihood
     splits = [context.data.on_device(role) for role in job.stage.splits if role != "train"]
-    validation, test, *ood = map(_refusing_infinities, fitted.predictor().over(splits))
+    predictor = fitted.predictor()
+    validation, test, *ood = map(_refusing_infinities, predictor.over(splits))
     held: list[Block] = []
     if job.hook.spinbench_metrics.get_hookimpls() and not likelihood.per_pixel:
         # A hook is promised every output at once. Without one, they are never all in memory.
@@ -65,6 +71,8 @@ def _score(job: Job, fitted: FittedRow, taken: set[str]) -> tuple[dict[str, floa
     metrics, chance = likelihood.score(
         Scoring(context.settings.evaluate, validation, test, named_ood, job.folder.path)
     )
+    if context.settings.shifts:
+        metrics |= _score_shifts(context, predictor)
     if held:
         predictions = Predictions(context.info.kind, *joined(held))
         for extra in job.hook.spinbench_metrics(predictions=predictions):
@@ -72,6 +80,17 @@ def _score(job: Job, fitted: FittedRow, taken: set[str]) -> tuple[dict[str, floa
                 raise ValueError(f"a metrics hook adds '{clash[0]}', which is already a column")
             metrics.update(extra)
     return metrics, chance
+
+
+def _score_shifts(context: RowContext, predictor: Predictor) -> dict[str, float]:
+    """By the same draws as the clean test set, since a predictor starts every pass alike."""
+    settings = context.settings
+    scores = ShiftScores(settings.evaluate.average)
+    for shift, severity, piece in shifted_pieces(context.data.split("test"), settings.shifts):
+        (draws,) = predictor.over([DeviceSplit(piece, context.device)])
+        for logits, labels in _refusing_infinities(draws).blocks():
+            scores.add(shift, severity, logits, labels)
+    return scores.metrics()
 
 
 def _refusing_infinities(draws: SplitDraws) -> SplitDraws:

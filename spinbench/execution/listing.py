@@ -43,8 +43,10 @@ def list_row(
         },
     }
     split_by_seed = experiment.task != declared.task
-    if experiment.task.plugin.overlapping_splits and split_by_seed and "test" in read:
-        row["test_ratio"] = read["test"].rows / (read["train"].rows + read["validation"].rows)
+    if experiment.task.plugin.overlapping_splits and split_by_seed and {"train", "test"} <= {*read}:
+        # The seeds' test sets overlap just as much when a train_share leaves rows unused.
+        whole_train = read["train"].rows / experiment.settings.train_share
+        row["test_ratio"] = read["test"].rows / (whole_train + read["validation"].rows)
     if experiment.grid_point:
         row |= {"grid_point": experiment.grid_point, "series": experiment.series}
     if experiment.candidates:
@@ -122,6 +124,8 @@ def _changed_settings(old: ListedRow, suite: Sequence[ListedRow]) -> list[str]:
         for key, value in getattr(old.settings, table)
         if value != getattr(getattr(new.settings, table), key)
     ]
+    if old.settings.shifts != new.settings.shifts:
+        changed.append(f"shifts = {show(old.settings.shifts)}")
     if old.limit != new.limit:
         changed.append(f"--limit {old.limit}" if old.limit else "no --limit")
     return changed

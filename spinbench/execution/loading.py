@@ -76,7 +76,8 @@ class SavedRow:
     def _refs(self) -> dict[str, SplitRef]:
         settings = self.listed.settings
         ood = [self._choice("task", task) for task in settings.ood]
-        return split_refs(self._choice("task", settings.task), ood, self.listed.limit)
+        task = self._choice("task", settings.task)
+        return split_refs(task, ood, self.listed.limit, settings.train_share)
 
     def _checked_ref(self, role: str) -> SplitRef:
         """The split in a role, once it is known to hold the rows that the run read."""

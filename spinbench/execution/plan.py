@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from spinbench.contracts.task import Task
+from spinbench.data import shifts
 from spinbench.data.catalog import SplitRef, splits_of
 from spinbench.graph import needs_first
 from spinbench.hashing import digest
@@ -89,11 +90,13 @@ class Planner:
 
     def evaluation(self, experiment: Experiment) -> Stage:
         """The last stage of an experiment, from which the others hang."""
-        settings = {
+        settings: dict[str, Any] = {
             "evaluate": experiment.settings.evaluate.model_dump(exclude={"batch_size"}),
             "ood": [task.title for task in experiment.ood],
             "metrics": self._metrics,
         }
+        if experiment.settings.shifts:
+            settings["shifts"] = {"names": experiment.settings.shifts, "version": shifts.VERSION}
         parents = {"fit": self._tune(experiment) if experiment.candidates else self.fit(experiment)}
         return self._stage("evaluate", f"score {experiment.label}", experiment, settings, parents)
 

@@ -31,6 +31,12 @@ def check_settings(settings: Settings, info: DataInfo, place: Place) -> None:
         "label_smoothing": (labels, "classification"),
         "resize": (is_image and not likelihood.per_pixel, "images without masks"),
     }
+    if settings.shifts and not (is_image and labels):
+        reason = f"this task is {info.kind}" if is_image else "this task's inputs are not images"
+        place.fail(
+            f"shifts corrupt the test images of a classification, and {reason}. "
+            "Set shifts = [] for this benchmark."
+        )
     for table in ("inputs", "augment", "dense", "finetune", "fit"):
         for key, value in getattr(settings, table):
             fits, kind = allowed.get(key, (True, ""))

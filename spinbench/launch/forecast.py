@@ -13,6 +13,7 @@ from spinbench.execution.model_size import is_small, operations_per_row
 from spinbench.execution.plan import Stage
 from spinbench.execution.session import Session
 from spinbench.registry.registry import Choice
+from spinbench.settings import SEVERITIES
 
 _LONG_HOURS = 3
 _PASSES_PER_TRAINING_ROW = 3
@@ -62,7 +63,8 @@ class Work:
             return 0
         experiment = self.stage.experiment
         draws = experiment.settings.evaluate.samples if experiment.prior else 1
-        return draws * (sum(self.rows.values()) - self.rows["train"])
+        shifted = len(experiment.settings.shifts) * len(SEVERITIES) * self.rows["test"]
+        return draws * (sum(self.rows.values()) - self.rows["train"] + shifted)
 
     @property
     def operations(self) -> int:

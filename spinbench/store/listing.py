@@ -91,7 +91,12 @@ class ListedRow(Record):
         """What `--only` and `load` choose rows by."""
         names = ("suite", "benchmark", "task", "model", "method", "prior", "label", "sparsity")
         named = {name: getattr(self, name) for name in (*names, "seed")}
-        return {**named, "task_options": self.settings.task.options, "grid_point": self.grid_point}
+        return {
+            **named,
+            "task_options": self.settings.task.options,
+            "grid_point": self.grid_point,
+            "train_share": self.settings.train_share,
+        }
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from spinbench.suite.checkpoint import Checkpoint
 from spinbench.suite.entries import Sparsity, SuiteEntry, read_entries
 from spinbench.suite.experiment import Declared, Experiment
 from spinbench.suite.flags import SET_FLAG, find_file
-from spinbench.suite.labels import entry_grid_point, grid_words, row_label, series_label
+from spinbench.suite.labels import entry_grid_point, row_label, series_label, variant_words
 from spinbench.suite.levels import (
     Level,
     check_level,
@@ -74,8 +74,9 @@ class Benchmark:
             self._task, tuple(last_value(self._levels, "seeds")[0]), _settings(self._recipes)
         )
         self.title = f"{self._task.title} / {self._model.title} / {self._protocol}"
-        if words := grid_words(grid_point):
-            self.title += f" / {words}"
+        self.variant = variant_words(grid_point, last_value(self._levels, "train_share")[0])
+        if self.variant:
+            self.title += f" / {self.variant}"
 
     def experiments(self) -> list[Experiment]:
         """Ordered by seed, so that a run that is cut short has compared everything on some."""
@@ -228,8 +229,8 @@ def _settings(levels: Sequence[Level]) -> Settings:
     tables = {name: merged_table(levels, name) for name in TABLES}
     inherited = {key: value for key, value in tables["dense"].items() if key != "checkpoint"}
     tables["finetune"] = {**inherited, **tables["finetune"]}
-    precision, _ = last_value(levels, "precision")
-    return Settings.model_validate({**tables, "precision": precision}, strict=False)
+    others = {key: last_value(levels, key)[0] for key in Settings.model_fields if key not in TABLES}
+    return Settings.model_validate({**tables, **others}, strict=False)
 
 
 def _sparsity(entries: Sequence[SuiteEntry], prunes: bool) -> Sparsity | None:

@@ -85,8 +85,12 @@ class Experiment:
 
     def selectable(self) -> dict[str, Any]:
         """What `--only` can choose it by."""
-        options = dict(self.task.plugin)
-        return {**self.identity(), "task_options": options, "grid_point": self.grid_point}
+        return {
+            **self.identity(),
+            "task_options": dict(self.task.plugin),
+            "grid_point": self.grid_point,
+            "train_share": self.settings.train_share,
+        }
 
     def describe(self) -> dict[str, Any]:
         """Every value used, with defaults filled in."""

@@ -52,11 +52,13 @@ def entry_grid_point(method: SuiteEntry, prior: SuiteEntry | None) -> dict[str, 
     return {**of_method, **prior.grid_point}
 
 
-def grid_words(point: Mapping[str, Any]) -> str:
-    """A benchmark's grid point, without what its title already shows."""
+def variant_words(point: Mapping[str, Any], train_share: float) -> str:
+    """What a benchmark's title adds to its task, model and protocol: its grid point and share."""
     shown = {
         key: value
         for key, value in point.items()
         if key.partition(".")[0] not in ("task", "model", "protocol")
     }
+    if train_share < 1:
+        shown["train_share"] = train_share
     return " ".join(spell_options(shown))

@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 
 from spinbench.errors import suggest
 from spinbench.options import Options, Place, parse_options, show
-from spinbench.settings import TABLES, Precision
+from spinbench.settings import TABLES, Precision, Shift, TrainShare
 from spinbench.suite.limits import refuse_too_large
 from spinbench.suite.protocols import PROTOCOLS
 
@@ -27,6 +27,8 @@ class BenchmarkKeys(Options):
     model: Any = None
     pruner: Any = None
     ood: list[Any] | None = None
+    shifts: list[Shift] | None = None
+    train_share: TrainShare | None = None
     priors: list[Any] | None = None
     methods: list[Any] | None = None
     baselines: list[Any] | None = None

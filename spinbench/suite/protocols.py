@@ -12,6 +12,8 @@ DEFAULTS: dict[str, Any] = {
     "methods": ["mean-field"],
     "baselines": [],
     "ood": [],
+    "shifts": [],
+    "train_share": 1.0,
     "finetune": {"lr": 0.001, "keep": "best"},
 }
 

@@ -8,7 +8,7 @@ from spinbench.errors import suggest
 from spinbench.options import Place, show
 
 T = TypeVar("T")
-_COMMON_KEYS = ("task", "model", "prior", "method", "seed", "label", "benchmark")
+_COMMON_KEYS = ("task", "model", "prior", "method", "seed", "label", "benchmark", "train_share")
 
 
 def select(
@@ -17,7 +17,8 @@ def select(
     """The items that match every key of `only`, each by any of its values.
 
     `identify` gives an item's task, model, prior, method, seed, label and benchmark. It may add
-    `grid_point`, and the task's options, as `task_options` or where a stored row has them.
+    `train_share`, `grid_point`, and the task's options, as `task_options` or where a stored row
+    has them.
     """
     if items and not only:
         return list(items)
@@ -46,7 +47,7 @@ def _selectable(identity: Mapping[str, Any]) -> dict[str, str]:
     values = {
         **(identity.get("grid_point") or {}),
         **{f"task.{name}": value for name, value in options.items()},
-        **{key: identity.get(key) for key in _COMMON_KEYS},
+        **{key: identity[key] for key in _COMMON_KEYS if key in identity},
     }
     return {key: _spelled(value) for key, value in values.items() if value is not None}
 

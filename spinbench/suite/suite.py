@@ -17,7 +17,6 @@ from spinbench.suite.document import as_document, find_suite, read_document
 from spinbench.suite.experiment import Experiment
 from spinbench.suite.flags import find_file, flag_levels
 from spinbench.suite.grids import combinations, read_benchmark_grid
-from spinbench.suite.labels import grid_words
 from spinbench.suite.levels import Level, SuiteKeys, check_level, last_value
 from spinbench.suite.selection import select
 from spinbench.suite.size import count_stages, refuse_too_many, refuse_too_many_benchmarks
@@ -36,8 +35,8 @@ class Suite:
     """Those of `experiments` that `--only` leaves."""
     document: Mapping[str, Any]
     """The suite as it was written, without the flags."""
-    grid_points: Mapping[str, Mapping[str, Any]]
-    """By the title of each benchmark, its combination of the benchmark's grid."""
+    variants: Mapping[str, str]
+    """By the title of each benchmark, the words in it that follow the protocol."""
 
     @cached_property
     def short_titles(self) -> dict[str, str]:
@@ -45,12 +44,12 @@ class Suite:
         pairs: dict[str, tuple[Choice[Any], ...]] = {
             e.benchmark: (e.declared.task, e.model) for e in self.experiments
         }
-        variants = {
+        choices = {
             (kind, choice.name, choice.title)
             for pair in pairs.values()
             for kind, choice in enumerate(pair)
         }
-        counts = Counter(variant[:2] for variant in variants)
+        counts = Counter(choice[:2] for choice in choices)
         titles = {
             benchmark: "/".join(
                 choice.title if counts[kind, choice.name] > 1 else choice.name
@@ -59,7 +58,7 @@ class Suite:
             for benchmark, pair in pairs.items()
         }
         return {
-            benchmark: f"{title} {grid_words(self.grid_points[benchmark])}".rstrip()
+            benchmark: f"{title} {self.variants[benchmark]}".rstrip()
             for benchmark, title in titles.items()
         }
 
@@ -93,17 +92,17 @@ def load_suite(
     registry = Registry([*(find_file(file, path.parent, place) for file in files), *plugins])
 
     experiments: list[Experiment] = []
-    grid_points = {}
+    variants = {}
     titles: Counter[str] = Counter()
     for levels, point in expanded:
         benchmark = Benchmark(name, path.parent, levels, flags, registry, point)
         titles[benchmark.title] += 1
         if titles[benchmark.title] > 1:
             benchmark.title += f" #{titles[benchmark.title]}"
-        grid_points[benchmark.title] = point
+        variants[benchmark.title] = benchmark.variant
         experiments += benchmark.experiments()
     selected = select(experiments, Experiment.selectable, only or {})
-    return Suite(name, path, registry, experiments, selected, top.values, grid_points)
+    return Suite(name, path, registry, experiments, selected, top.values, variants)
 
 
 def _read_top(
