@@ -18,10 +18,11 @@ def render_comparisons(comparisons: Sequence[Comparison], style: str) -> str:
     if style in ("json", "csv"):
         rows = [row for comparison in comparisons for row in comparison.flat_rows()]
         return json.dumps(rows, indent=1) if style == "json" else csv_text(rows)
-    return render_summaries(list(map(_summary, comparisons)), style)
+    return render_summaries(list(map(summarize_comparison, comparisons)), style)
 
 
-def _summary(comparison: Comparison) -> Summary:
+def summarize_comparison(comparison: Comparison) -> Summary:
+    """One comparison as a table of text, which the report shows too."""
     metric, against, outcomes = comparison.metric, comparison.against, comparison.outcomes
     body = [
         [
