@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from spinbench import DataInfo, DataSize, DataSource, InputError, Split, Task, read_text
 from spinbench_plugins.readers.uci_download import published_sets
@@ -16,7 +16,8 @@ FIFTY_TANH_UNITS = {"mlp": {"hidden": [50], "activation": "tanh", "batch_norm": 
 class Uci(Task):
     """A UCI regression set, under the standard splits of Hernández-Lobato and Adams.
 
-    Seed k uses split k, unless `split` names one for all seeds.
+    Seed k uses split k, unless `split` names one for all seeds. With `split = "gap"`, it tests on
+    the middle third of feature k (Foong et al., 2019), unless `feature` names one for all seeds.
     """
 
     version = "1"
@@ -25,7 +26,16 @@ class Uci(Task):
     overlapping_splits = True
 
     dataset: Annotated[str, Field(min_length=1)]
-    split: Annotated[int, Field(ge=0)] | Literal["seed"] = "seed"
+    split: Annotated[int, Field(ge=0)] | Literal["seed", "gap"] = "seed"
+    feature: Annotated[int, Field(ge=0)] | Literal["seed"] = Field(
+        default="seed", exclude_if=lambda feature: feature == "seed"
+    )
+
+    @model_validator(mode="after")
+    def _feature_needs_a_gap(self) -> Self:
+        if self.feature != "seed" and self.split != "gap":
+            raise ValueError('feature is for gap splits. Add split = "gap", or remove it.')
+        return self
 
     def recipe(self, protocol: str) -> Mapping[str, Any]:
         adam = {"optimizer": "adam", "lr": 0.005, "final_lr": 0.005}
@@ -37,20 +47,16 @@ class Uci(Task):
         if known is None:
             return None
         info = DataInfo("regression", (known.features,), 1)
-        return DataSize(info, known.rows - known.test_rows, known.test_rows)
+        test_rows = len(_middle_third(known.rows)) if self.split == "gap" else known.test_rows
+        return DataSize(info, known.rows - test_rows, test_rows)
 
     def for_seed(self, seed: int) -> Self:
+        if self.split == "gap" and self.feature == "seed":
+            return self.model_copy(update={"feature": seed})
         return self.model_copy(update={"split": seed}) if self.split == "seed" else self
 
     def load(self, split: str, source: DataSource) -> Split:
-        folder, number = self._find(source), self.for_seed(0).split
-        test_file = folder / f"index_test_{number}.txt"
-        if not test_file.is_file():
-            count = len(list(folder.glob("index_test_*.txt")))
-            raise InputError(
-                f"{folder}: has no {test_file.name}, among {count} splits. Seed k uses split k, "
-                f"so list seeds below {count}, or set the task's split."
-            )
+        folder, task = self._find(source), self.for_seed(0)
         table = _numbers(folder / "data.txt")
         features = _indices(folder / "index_features.txt", table.shape[1])
         target = _indices(folder / "index_target.txt", table.shape[1])
@@ -58,9 +64,33 @@ class Uci(Task):
             raise InputError(
                 f"{folder / 'index_target.txt'}: must name one column, and no feature. Fix it."
             )
-        in_test = np.isin(np.arange(len(table)), _indices(test_file, len(table)))
+        if isinstance(task.feature, int):
+            test_rows, notes = self._gap(table[:, features], task.feature)
+        else:
+            test_rows, notes = _standard_test_rows(folder, task.split, len(table)), ()
+        in_test = np.isin(np.arange(len(table)), test_rows)
         rows = table[in_test == (split == "test")]
-        return Split(rows[:, features], rows[:, target[0]])
+        return Split(rows[:, features], rows[:, target[0]], notes=notes)
+
+    def _gap(self, inputs: NDArray[Any], feature: int) -> tuple[NDArray[Any], tuple[str, ...]]:
+        """The test rows, and a note if most of them lie in no gap. Ties keep the file's order."""
+        varying = np.flatnonzero(np.ptp(inputs, axis=0)).tolist()
+        if feature not in varying:
+            problem = "is constant" if feature < inputs.shape[1] else "does not exist"
+            raise InputError(
+                f"uci: feature {feature} of {self.dataset} {problem}, so it has no gap split. "
+                f"Seed k takes feature k, so list seeds among {varying}, or set the task's feature."
+            )
+        values = inputs[:, feature]
+        test_rows = np.argsort(values, kind="stable")[_middle_third(len(values))]
+        tied = np.isin(values[test_rows], np.delete(values, test_rows)).sum()
+        if 2 * tied <= len(test_rows):
+            return test_rows, ()
+        note = (
+            f"uci: feature {feature} of {self.dataset} has {len(np.unique(values))} values. "
+            f"{tied} of its gap's {len(test_rows)} rows share theirs with rows outside the gap."
+        )
+        return test_rows, (note,)
 
     def _find(self, source: DataSource) -> Path:
         if source.folder is None:
@@ -79,6 +109,21 @@ class Uci(Task):
             f"{source.folder}: has no {self.dataset}/data.txt. Add it, or set the task's dataset "
             f"to one of: {', '.join(present) or 'none are there'}."
         )
+
+
+def _middle_third(rows: int) -> range:
+    return range(rows // 3, 2 * rows // 3)
+
+
+def _standard_test_rows(folder: Path, number: int | str, rows: int) -> NDArray[Any]:
+    test_file = folder / f"index_test_{number}.txt"
+    if not test_file.is_file():
+        count = len(list(folder.glob("index_test_*.txt")))
+        raise InputError(
+            f"{folder}: has no {test_file.name}, among {count} splits. Seed k uses split k, "
+            f"so list seeds below {count}, or set the task's split."
+        )
+    return _indices(test_file, rows)
 
 
 def _numbers(path: Path) -> NDArray[Any]:
