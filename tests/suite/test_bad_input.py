@@ -62,6 +62,8 @@ from support.suites import write_suite
         ({"grid": "{ sedes = [[1]] }"}, "grid.sedes: unknown key. Did you mean 'seeds'?"),
         ({"evaluate": "{ samples = 1e9 }"}, "evaluate.samples: is over the limit of 100,000"),
         ({"inputs": "{ resize = 100_000 }"}, "inputs.resize: is over the limit of 4,096"),
+        ({"model": '{ name = "vit", layers = 100_000 }'}, "model.layers: must be less than"),
+        ({"model": '{ name = "cnn-vit", width = 3_000_000 }'}, "model.width: must be less than"),
         ({"fit": "{ passes = 1_000_000_000 }"}, "fit.passes: is over the limit of 10,000"),
         ({"priors": '[{ name = "spin", grid = { fit.epochs = [2e6] } }]'}, "over the limit"),
         ({"name": "quick"}, "not valid TOML"),

@@ -1,6 +1,6 @@
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from spinbench import DataInfo, InputError, Model
@@ -25,11 +25,11 @@ class Vit(Model):
 
     version = "1"
 
-    patch: PositiveInt = 4
-    width: PositiveInt = 192
-    layers: PositiveInt = 6
-    heads: PositiveInt = 3
-    mlp_ratio: PositiveInt = 2
+    patch: Annotated[int, Field(gt=0, le=4096)] = 4
+    width: Annotated[int, Field(gt=0, le=8192)] = 192
+    layers: Annotated[int, Field(gt=0, le=100)] = 6
+    heads: Annotated[int, Field(gt=0, le=256)] = 3
+    mlp_ratio: Annotated[int, Field(gt=0, le=16)] = 2
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
