@@ -46,6 +46,13 @@ class Dynamics:
     warmup_share: float
     cycles: int
     observations: float
+    first_data_weight: float
+    """The likelihood's weight at the start. Below 1, it frees the chains from their start."""
+
+    def data_weight(self, progress: Tensor) -> Tensor:
+        """From the share of all steps that is done. It reaches 1 halfway through warm-up."""
+        to_go = (1 - progress * (2 / self.warmup_share)).clamp(min=0)
+        return (to_go * math.log(self.first_data_weight)).exp()
 
     def phase(self, progress: Tensor) -> Tensor:
         """From the share of all steps that is done, the share of its cycle. Warm-up is in none."""
@@ -100,13 +107,16 @@ class Langevin:
 
     def update(self, inputs: Tensor, targets: Tensor, step: Tensor, steps: int) -> Tensor:
         points = self._chains.position[:, : self._chains.posterior.size]
-        parts = partial(self._parts, inputs, targets)
+        parts, progress = partial(self._parts, inputs, targets), step / float(steps)
+        data_weight = self._dynamics.data_weight(progress)
+        weights = torch.stack([data_weight, torch.ones_like(data_weight)])
+        weights = weights * self._dynamics.observations
         if self._batched:
-            gradient, values = self._differentiated(torch.vmap(parts), points)
+            gradient, values = _differentiated(torch.vmap(parts), points, weights)
         else:
-            each = [self._differentiated(parts, point) for point in points]
+            each = [_differentiated(parts, point, weights) for point in points]
             gradient, values = map(torch.stack, zip(*each, strict=True))
-        self._move(gradient, step / float(steps), step)
+        self._move(gradient, progress, step)
         return values.mean(0)
 
     def keep_if_due(self, step: int, steps: int) -> None:
@@ -123,22 +133,14 @@ class Langevin:
         nll, log_prior = posterior.mean_nll(point, inputs, targets), posterior.log_prior(point)
         return torch.stack([nll, log_prior.to(nll.dtype) / -self._dynamics.observations])
 
-    def _differentiated(
-        self, parts: Callable[[Tensor], Tensor], at: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        at = at.detach().requires_grad_()
-        values = parts(at)
-        return torch.autograd.grad(values.sum() * self._dynamics.observations, at)[
-            0
-        ], values.detach()
-
     def _move(self, gradient: Tensor, progress: Tensor, step: Tensor) -> None:
         chains, dynamics, size = self._chains, self._dynamics, gradient.shape[1]
         position, velocity = chains.position[:, :size], chains.velocity[:, :size]
         squared, temperature = chains.squared_gradient[:, :size], dynamics.temperature
         memory = (_MEMORY_SHARE * step).clamp(min=_SHORTEST_MEMORY)
-        weight = (progress - dynamics.warmup_share < 0) / memory
-        squared.lerp_(gradient.square().add_(_LEAST_CURVATURE * temperature), weight)
+        # In warm-up, this also bounds the friction from below, so that chains settle sooner.
+        forgetting = (progress - dynamics.warmup_share < 0) / memory
+        squared.lerp_(gradient.square().add_(_LEAST_CURVATURE * temperature), forgetting)
 
         # h is length times unit.
         cycle = (1 + torch.cos(math.pi * dynamics.phase(progress))) / 2
@@ -146,9 +148,10 @@ class Langevin:
         velocity.sub_(
             gradient.mul_(unit).clamp_(-_LARGEST_GRADIENT, _LARGEST_GRADIENT).mul_(length)
         )
+        momentum = 1 - forgetting.clamp(min=1 - dynamics.momentum)
+        spread = ((1 - momentum.square()) * temperature).sqrt()
         before = velocity.clone()
-        spread = math.sqrt(temperature * (1 - dynamics.momentum**2))
-        velocity.copy_(before * dynamics.momentum).add_(torch.randn_like(gradient) * spread)
+        velocity.mul_(momentum).add_(torch.randn_like(gradient).mul_(spread))
         position.addcmul_(unit.mul_(length / 2), before.add_(velocity))
 
     def _can_batch(self, inputs: Tensor, targets: Tensor) -> bool:
@@ -159,11 +162,20 @@ class Langevin:
             return False
         points = chains.eval().position[:, : chains.posterior.size]
         try:
-            self._differentiated(torch.vmap(partial(self._parts, inputs, targets)), points)
+            _differentiated(torch.vmap(partial(self._parts, inputs, targets)), points, 1.0)
         except (RuntimeError, ValueError):
             # A model or a prior that branches on values.
             return False
         return True
+
+
+def _differentiated(
+    parts: Callable[[Tensor], Tensor], at: Tensor, weights: Tensor | float
+) -> tuple[Tensor, Tensor]:
+    """The gradient of the weighted sum of the parts, and the parts themselves."""
+    at = at.detach().requires_grad_()
+    values = parts(at)
+    return torch.autograd.grad((values * weights).sum(), at)[0], values.detach()
 
 
 @cache

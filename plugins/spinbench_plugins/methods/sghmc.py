@@ -19,6 +19,8 @@ from spinbench_plugins.methods.variational import RANDOM_START_STD, noise_from_c
 
 _USUAL_DRAWS, _FEWEST_DRAWS, _USUAL_NUMBERS_KEPT = 100, 8, 2**24
 _BYTES = 4
+# On the full batch, warm-up begins as if there were only this many.
+_FIRST_OBSERVATIONS = 10
 # Position, velocity, mean squared gradient and gradient.
 _WORKING_VECTORS = 4
 
@@ -87,13 +89,16 @@ class Sghmc(Method):
         chains = cast(Chains, module)
         full_batch = setup.settings.batch_size >= trainer.observations
         usual_momentum = 0.997 if full_batch else 0.95
+        observations = trainer.observations / setup.settings.kl_weight
         dynamics = Dynamics(
             step_size=self.step_size,
             momentum=usual_momentum if self.momentum is None else self.momentum,
             temperature=self.temperature,
             warmup_share=self.warmup_share,
             cycles=self.cycles,
-            observations=trainer.observations / setup.settings.kl_weight,
+            observations=observations,
+            # With minibatches there are too few steps to find the way back.
+            first_data_weight=min(1.0, _FIRST_OBSERVATIONS / observations) if full_batch else 1.0,
         )
         langevin = Langevin(chains, dynamics, next(trainer.batches(2)))
         trainer.train(
