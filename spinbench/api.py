@@ -1,12 +1,12 @@
 """The functions that scripts call."""
 
 from collections.abc import Iterable, Mapping
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
+from spinbench import api_arguments as arguments
 from spinbench.authoring.conformance import check_plugin
 from spinbench.bayes.network import BayesianNetwork
 from spinbench.contracts.prior import Prior
@@ -83,7 +83,14 @@ def run(
     """
     import pandas as pd
 
-    session = Session(Request(suite, out, data, only, overrides, epochs, limit, _sources(plugins)))
+    arguments.check_paths(out=out, data=data, machine=machine)
+    arguments.check_counts(epochs=epochs, limit=limit, jobs=jobs)
+    arguments.check_texts(device=device, executor=executor)
+    arguments.check_switches(progress=progress, compile=compile)
+    arguments.check_dict("only", only, "{'prior': 'gaussian'}")
+    arguments.check_dict("overrides", overrides, "{'fit.lr': 0.01}")
+    sources = arguments.plugin_sources(plugins)
+    session = Session(Request(suite, out, data, only, overrides, epochs, limit, sources))
     with own_randomness():
         rows = launch(session, Resources(device, jobs, compile, executor, machine), progress)
     return pd.DataFrame(with_all_columns(rows))
@@ -95,11 +102,17 @@ def load(
     """The fitted network of one row of a run, on the CPU and in evaluation mode.
 
     Choose the row by `prior`, `method`, `label`, `sparsity`, `seed`, `task`, `model`, `benchmark`
-    or `suite`. Nothing in the folder is ever executed, so give local plugins in `plugins`, as files
-    or classes.
+    or `suite`, or by an option of the task or a key of a grid. Nothing in the folder is ever
+    executed, so give local plugins in `plugins`, as files or classes.
+
+    Whatever the method, `sample(x, 30)` stacks the outputs of 30 draws.
     """
+    if folder is None:
+        raise InputError("folder must be the path of a run folder, not None.")
+    arguments.check_paths(folder=folder)
     with own_randomness():
-        return load_fit(RunFolder(Path(folder).expanduser()), row, Registry(_sources(plugins)))
+        registry = Registry(arguments.plugin_sources(plugins))
+        return load_fit(RunFolder(Path(folder).expanduser()), row, registry)
 
 
 def check(
@@ -112,17 +125,15 @@ def check(
     plugins: Iterable[str | Path] = (),
 ) -> None:
     """Test a plugin as `spinbench check` does. Raises AssertionError with what is wrong."""
+    arguments.check_texts(name=name, kind=kind or "")
+    arguments.check_paths(data=data)
+    arguments.check_dict("options", options, "{'scale': 0.5}")
+    sources = arguments.plugin_sources(plugins)
+    files = tuple(source for source in sources if isinstance(source, Path))
+    if len(files) < len(sources):
+        raise InputError("check takes plugins as files. Put the class in one, and name that.")
     with own_randomness():
-        findings = check_plugin(name, kind, options or {}, data, _paths(plugins))
+        findings = check_plugin(name, kind, options or {}, data, files)
         wrong = [str(finding) for finding in findings if finding.verdict == "FAILED"]
     if wrong:
         raise AssertionError("\n".join([f"'{name}' does not conform:", *wrong]))
-
-
-def _sources(plugins: Iterable[str | PluginSource]) -> tuple[PluginSource, ...]:
-    listed = [plugins] if isinstance(plugins, str | Path | type) else plugins
-    return tuple(Path(each) if isinstance(each, str | PathLike) else each for each in listed)
-
-
-def _paths(files: Iterable[str | Path]) -> tuple[Path, ...]:
-    return tuple(map(Path, [files] if isinstance(files, str | Path) else files))

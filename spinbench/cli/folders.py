@@ -10,12 +10,13 @@ import typer
 from filelock import Timeout
 from typer import Option
 
-from spinbench.cli.arguments import RunDir
+from spinbench.cli.arguments import Only, RunDir
 from spinbench.launch.queue import job_log, live_jobs, queued_stages
 from spinbench.result_tables.formats import aligned, render
 from spinbench.result_tables.rows import read_rows
 from spinbench.store.folder import RunFolder
 from spinbench.store.survey import StageStatus, deletable_files, survey
+from spinbench.suite.flags import parse_selection
 
 _MOST_WAITING_SHOWN = 20
 
@@ -38,10 +39,12 @@ def results(
     metrics: Annotated[
         str | None, Option(metavar="A,B", help="The columns of an aggregated table.")
     ] = None,
+    only: Only = None,
 ) -> None:
     """Print the results in a run folder."""
     columns = [name.strip() for name in (metrics or "").split(",") if name.strip()]
-    print(render(read_rows(RunFolder(folder.expanduser())), style, columns))
+    rows = read_rows(RunFolder(folder.expanduser()), parse_selection(only or ()))
+    print(render(rows, style, columns))
 
 
 def status(

@@ -13,6 +13,7 @@ from spinbench.contracts.method import FitSetup, Method
 from spinbench.contracts.prior import Prior
 from spinbench.execution.context import RowContext
 from spinbench.settings import FitSettings
+from spinbench.torch_private import BatchNorm
 from spinbench.training.prediction import Predictor
 
 _BATCHES_FOR_STATISTICS = 8
@@ -43,12 +44,17 @@ class FittedRow:
         )
         return cls(restore(method, setup, state).to(device), method, settings, context)
 
+    @property
+    def draws_vary_in_statistics(self) -> bool:
+        """False without BatchNorm, and for a method whose networks keep their own statistics."""
+        reads_batch_norm = self.method.reads is None or "batch_norm" in self.method.reads
+        return reads_batch_norm and any(isinstance(m, BatchNorm) for m in self.module.modules())
+
     def predictor(self, count: int | None = None) -> Predictor:
         """By `count` draws. By default, they are the very draws that the row is scored by."""
         count = count or self.context.settings.evaluate.samples
         draws = partial(self.method.draws, self.module, count)
-        reads_batch_norm = self.method.reads is None or "batch_norm" in self.method.reads
-        if self.settings.batch_norm == "running" or not reads_batch_norm:
+        if self.settings.batch_norm == "running" or not self.draws_vary_in_statistics:
             return self.context.predictor(self.module, draws, count)
 
         epoch = self.context.batches(self.settings).epoch(self.context.seed("statistics"))

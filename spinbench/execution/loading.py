@@ -1,17 +1,18 @@
 """Bringing a row of a run folder back, without its suite."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import nn
 
-from spinbench.contracts.task import DataInfo
+from spinbench.contracts.task import DataInfo, Task
 from spinbench.data.catalog import Catalog, SplitRef, split_refs
 from spinbench.errors import InputError, suggest
 from spinbench.execution.context import RowContext, RowData
 from spinbench.execution.fitted import FittedRow
+from spinbench.execution.sampling import with_sample
 from spinbench.options import Place
 from spinbench.registry.registry import Choice, Registry
 from spinbench.result_tables.rows import as_tuned, resolve_row
@@ -53,6 +54,22 @@ class SavedRow:
             data=RowData(self._catalog, self._checked_ref, self.device),
             stream=(self.listed.seed, "evaluate"),
         )
+
+    @cached_property
+    def task(self) -> Choice[Task]:
+        return self._choice("task", self.listed.settings.task)
+
+    @property
+    def class_names(self) -> list[str]:
+        """As the folder recorded them, so no data are read. Classes without names have numbers."""
+        record = self.run.splits().get(self._refs["train"].id)
+        if record and len(set(record.classes)) == self.info.outputs:
+            return record.classes
+        return [str(number) for number in range(self.info.outputs)]
+
+    def task_named(self, name: str, **options: Any) -> Task:
+        chosen: Task = self._registry.choose("task", name, options, Place(name)).plugin
+        return chosen
 
     def fitted(self) -> FittedRow:
         """A new copy each time, so the caller may change its module."""
@@ -113,25 +130,39 @@ class SavedRow:
 def load_fit(run: RunFolder, wanted: Mapping[str, Any], registry: Registry) -> nn.Module:
     """The fitted module, on the CPU, of the one row that has the `wanted` values."""
     saved = SavedRow(run, find_row(run, wanted), registry, Catalog(None), torch.device("cpu"))
-    return saved.fitted().module
+    return with_sample(saved.fitted())
 
 
 def find_row(run: RunFolder, wanted: Mapping[str, Any]) -> ListedRow:
     rows = run.rows()
     for key, value in wanted.items():
-        if key not in _SELECTORS:
-            raise InputError(f"load: unknown argument '{key}'. {suggest(key, _SELECTORS)}")
-        present = {str(getattr(row, key)) for row in rows if getattr(row, key) is not None}
-        rows = [row for row in rows if getattr(row, key) == value]
+        known = {name for row in rows for name in _values_of(row)} or set(_SELECTORS)
+        if key not in known:
+            raise InputError(f"load: unknown argument '{key}'. {suggest(key, known)}")
+        values = [_values_of(row).get(key) for row in rows]
+        present = {str(own) for own in values if own is not None}
+        rows = [row for row, own in zip(rows, values, strict=True) if own == value]
         if not rows:
             raise InputError(
                 f"{run.path}: no row has {key}={value!r}. {suggest(str(value), present)}"
             )
-    if len({(row.prior, row.method) for row in rows}) == 1:
-        # As in a suite, a sparsity that is left out means the maximum.
-        rows = [row for row in rows if row.sparsity == "max"] or rows
+    rows = preferring_maximum_sparsity(rows)
     if len(rows) != 1:
         choices = {key: list(dict.fromkeys(getattr(r, key) for r in rows)) for key in _SELECTORS}
         differing = "; ".join(f"{key} in {seen}" for key, seen in choices.items() if len(seen) > 1)
         raise InputError(f"{run.path}: {len(rows)} rows match. Choose among them: {differing}.")
     return rows[0]
+
+
+def preferring_maximum_sparsity(rows: Sequence[ListedRow]) -> list[ListedRow]:
+    """As in a suite, a sparsity that is left out means the maximum."""
+    if len({(row.prior, row.method) for row in rows}) == 1:
+        return [row for row in rows if row.sparsity == "max"] or list(rows)
+    return list(rows)
+
+
+def _values_of(row: ListedRow) -> dict[str, Any]:
+    """What `load` can choose a row by. A grid's key goes by its last word, as `dataset` does."""
+    on_grid = {key.rpartition(".")[2]: value for key, value in row.grid_point.items()}
+    named = {key: getattr(row, key) for key in _SELECTORS}
+    return {**row.settings.task.options, **on_grid, **named}

@@ -1,7 +1,8 @@
 """The `table` task: a user's own CSV, Excel or Parquet file."""
 
 import hashlib
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -21,11 +22,13 @@ from spinbench_plugins.tasks.table_encoding import (
     encode,
     encode_table,
     learn_columns,
+    unknown_values,
 )
 from spinbench_plugins.tasks.table_notes import describe_table, find_warnings
 
 _MOST_NUMBERED_CLASSES = 20
 _FEWEST_ROWS_IN_A_TOTAL = 8
+_log = logging.getLogger("spinbench")
 
 
 @dataclass(frozen=True)
@@ -89,10 +92,36 @@ class Table(Task):
         """What the training rows decide about the features and the classes."""
         return self._parsed(source.find(self.path)).encoding
 
+    def load_inputs(
+        self, path: Path, source: DataSource, shape: tuple[int, ...]
+    ) -> tuple[NDArray[np.float64], Mapping[str, Sequence[int]]]:
+        encoding, table = self.encoding(source), self._read_new(path)
+        reader = ColumnReader(table, self.decimal, self.day_first)
+        inputs = encode_table(encoding, reader)
+        notes = unknown_values(encoding, reader, inputs)
+        if table.skipped_lines:
+            lines = ", ".join(map(str, table.skipped_lines[:10]))
+            notes.append(f"Skipped as titles, footnotes or totals: {table.line_word} {lines}.")
+        for note in notes:
+            _log.warning("%s: %s", path, note)
+        return inputs, {"line": table.lines.tolist()}
+
     def inputs_of(self, path: Path, encoding: TableEncoding) -> NDArray[np.float64]:
         """The features of every row of another table, which need not have the target."""
-        table = read_table(path, self.header, self.separator)
-        return encode_table(encoding, ColumnReader(table, self.decimal, self.day_first))
+        reader = ColumnReader(self._read_new(path), self.decimal, self.day_first)
+        return encode_table(encoding, reader)
+
+    def _read_new(self, path: Path) -> RawTable:
+        try:
+            return read_table(path, self.header, self.separator)
+        except InputError:
+            # It may differ from the training table in ways that the options have to follow.
+            if self.sheet:
+                return read_table(path, self.header, self.separator, self.sheet)
+            if isinstance(self.header, list):
+                features = [name for name in self.header if name != self.target]
+                return read_table(path, features, self.separator)
+            raise
 
     def _parsed(self, path: Path) -> _ParsedTable:
         if not path.is_file():

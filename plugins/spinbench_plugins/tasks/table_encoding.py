@@ -90,6 +90,27 @@ def encode_table(encoding: TableEncoding, reader: ColumnReader) -> NDArray[np.fl
     return encode(encoding, columns, np.arange(len(reader.table.lines)))
 
 
+def unknown_values(
+    encoding: TableEncoding, reader: ColumnReader, inputs: NDArray[np.float64]
+) -> list[str]:
+    """A sentence for each column of another table that tells the network less than it seems to."""
+    notes, start = [], 0
+    for learned in encoding.columns:
+        features = inputs[:, start : start + len(learned.feature_names)]
+        start += len(learned.feature_names)
+        if learned.kind != "category":
+            if np.isnan(features).all():
+                notes.append(f"'{learned.name}' is blank throughout, and counts as its mean.")
+        elif len(unknown := np.flatnonzero(~features.any(1))):
+            column = reader.categories(column_called(learned.name, reader.table))
+            notes.append(
+                f"'{learned.name}' has a category that was rare or absent in training, such as "
+                f"'{column.labels[column.values[unknown[0]]]}', in {len(unknown)} of {len(inputs)} "
+                "rows. Such a value counts as none of the known ones."
+            )
+    return notes
+
+
 def column_called(name: str, table: RawTable) -> str:
     """The table's own spelling of a column's name, which may differ in case."""
     if name in table.columns:

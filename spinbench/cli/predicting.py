@@ -1,0 +1,50 @@
+"""The `predict` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from spinbench.cli.arguments import Data, Device, Only, Plugins, RunDir
+from spinbench.store.folder import RunFolder
+
+
+def predict(
+    folder: RunDir,
+    file: Annotated[
+        Path | None,
+        Argument(metavar="[FILE]", help="A table, or a folder of images.  [default: the test set]"),
+    ] = None,
+    only: Only = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="A .csv or .parquet file.  [default: print CSV]")
+    ] = None,
+    data: Data = None,
+    device: Device = "auto",
+    plugins: Plugins = None,
+) -> None:
+    """Predict, with uncertainty, by one entry of a finished run."""
+    from spinbench.data.catalog import Catalog
+    from spinbench.data.location import data_root
+    from spinbench.execution.device import choose_device
+    from spinbench.execution.loading import SavedRow
+    from spinbench.predicting.output import as_csv, check_destination, write_predictions
+    from spinbench.predicting.rows import choose_row, predictions
+    from spinbench.registry.registry import Registry
+    from spinbench.suite.flags import parse_selection
+
+    run, file, out = RunFolder(folder.expanduser()), _expanded(file), _expanded(out)
+    if out:
+        check_destination(out, file)
+    row = choose_row(run, parse_selection(only or ()))
+    root = data_root(data)
+    catalog = Catalog(root, recorded=run.fingerprints())
+    saved = SavedRow(run, row, Registry(plugins or ()), catalog, choose_device(device))
+    columns = predictions(saved, file, root)
+    if out:
+        write_predictions(columns, out)
+    print(out or as_csv(columns))
+
+
+def _expanded(path: Path | None) -> Path | None:
+    return path and path.expanduser()
