@@ -144,7 +144,7 @@ def test_a_folder_of_images_is_prepared_as_the_test_images_were(cli):
     task = '{ name = "image-folder", path = "photos", size = 8 }'
     cli.run(write_suite(task=task, baselines='["dense"]'), "--jobs", 1)
     scored = predict(cli, *GAUSSIAN)
-    shutil.move("photos/test", "new")
+    shutil.copytree("photos/test", "new")
     found = predict(cli, "new", *GAUSSIAN)
     assert found.file.tolist()[4:6] == ["cat/4.png", "dog/0.png"]
     pd.testing.assert_frame_equal(found.drop(columns="file"), scored[found.columns[1:]])
