@@ -56,7 +56,8 @@ def _blur(images: Tensor, _: RandomState) -> Iterator[Tensor]:
         # In proportion to the side, the mildest would leave an image of 8 pixels as it is.
         std = std_at_32_pixels * math.sqrt(side / 32)
         width = 1 + 2 * min(math.ceil(3 * std), side - 1)
-        yield gaussian_blur(images, [width, width], [std, std])
+        # As the channels of one image, which a CPU blurs several times faster than a batch.
+        yield gaussian_blur(images.flatten(0, 1), [width, width], [std, std]).view_as(images)
 
 
 def _rotate(images: Tensor, random: RandomState) -> Iterator[Tensor]:

@@ -11,7 +11,10 @@ from sklearn.metrics import accuracy_score, log_loss
 import spinbench
 from spinbench import LazyArray, Split
 from spinbench.data import shifts
+from spinbench.execution.preflight import check_settings
+from spinbench.options import Place
 from spinbench.settings import SEVERITIES, SHIFTS
+from spinbench.suite.suite import load_suite
 from support.suites import stages, write_suite
 from support.tasks import read
 
@@ -112,6 +115,12 @@ def test_a_shift_that_changes_nothing_scores_as_the_clean_set_does(monkeypatch, 
     for row in cli.run(write_suite(**keys, evaluate="{ samples = 4, batch_size = 70 }")):
         for metric in ("nll", "accuracy", "ece"):
             assert row[f"{metric}_shift"] == pytest.approx(row[metric], rel=1e-5)
+
+
+def test_images_with_masks_are_refused():
+    settings = load_suite(write_suite(shifts=ALL)).experiments[0].settings
+    with pytest.raises(spinbench.InputError, match="this task is segmentation"):
+        check_settings(settings, spinbench.DataInfo("segmentation", (3, 8, 8), 2), Place("suite"))
 
 
 @pytest.mark.parametrize(
