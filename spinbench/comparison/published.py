@@ -9,6 +9,7 @@ from spinbench.comparison.lineup import Lineup, lineups_of
 from spinbench.leaderboard.entry import Entry
 from spinbench.leaderboard.grouping import Group, like_with_like, ood_set, why_apart
 from spinbench.leaderboard.labels import unique_names
+from spinbench.leaderboard.rules import SHIFT_MEANS
 from spinbench.result_tables.rows import Row
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -110,7 +111,7 @@ def _why_alone(entry: Entry, board: Sequence[Entry]) -> str:
 
 
 def _rows_of(entry: Entry, label: str, beside: Entry) -> list[Row]:
-    """A published entry as result rows, without OOD scores if `beside` has another OOD set."""
+    """A published entry as result rows, without scores on other test sets than `beside`'s."""
     plugins, rows = entry.plugins, []
     common = Row(
         suite=entry.suite,
@@ -139,6 +140,7 @@ def _rows_of(entry: Entry, label: str, beside: Entry) -> list[Row]:
                 name: value
                 for name, value in run.metrics.items()
                 if ood_set(run) in ood_sets or not name.startswith(_OOD_METRICS)
+                if entry.settings.shifts == beside.settings.shifts or name not in SHIFT_MEANS
             }
             rows.append(replace(row, metrics=metrics, flags=entry.flags_of_seed(run)))
     return rows

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from spinbench.errors import InputError
 from spinbench.leaderboard.command import command_disagreement
-from spinbench.leaderboard.entry import FORMAT, Entry
+from spinbench.leaderboard.entry import FORMAT, Entry, Run
+from spinbench.leaderboard.rules import SHIFT_MEANS
 from spinbench.store.files import check_format, replacing, slug
 
 MOST_BYTES = 2**20
@@ -103,11 +104,21 @@ def add_entries(folder: Path, entries: Iterable[Entry], replace: bool) -> list[t
 
 def _holds(larger: Entry, smaller: Entry) -> bool:
     """Whether `larger` declares all the seeds of `smaller`, and has all its outcomes."""
-    own = {run.seed: (run.status, run.metrics) for run in larger.runs}
+    own = {run.seed: run for run in larger.runs}
     return all(
-        run.seed in own and (run.status == "missing" or own[run.seed] == (run.status, run.metrics))
+        run.seed in own and (run.status == "missing" or _has_outcome(own[run.seed], run))
         for run in smaller.runs
     )
+
+
+def _has_outcome(larger: Run, smaller: Run) -> bool:
+    """Whether two runs of a seed agree, but for any further shifts that `larger` was scored on."""
+    further = {name for name in larger.metrics if name.partition("/")[0] in SHIFT_MEANS}
+    if further <= smaller.metrics.keys():
+        return (larger.status, larger.metrics) == (smaller.status, smaller.metrics)
+    further = (further - smaller.metrics.keys()) | {*SHIFT_MEANS}
+    names = {*larger.metrics, *smaller.metrics} - further
+    return all(larger.metrics.get(name) == smaller.metrics.get(name) for name in names)
 
 
 def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

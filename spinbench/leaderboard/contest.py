@@ -152,7 +152,7 @@ class Contest:
 def contest_of(tables: Sequence[Table]) -> Contest:
     entered: dict[str, dict[str, Table]] = {}
     for table in tables:
-        if table.example.partial or table.shortened:
+        if table.example.partial or table.shortened or table.example.settings.train_share < 1:
             continue
         for method in {_contest_method(standing) for standing in table.ranked} - {""}:
             by_benchmark = entered.setdefault(method, {})

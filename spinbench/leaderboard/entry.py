@@ -187,9 +187,12 @@ class Entry(Options):
 
     @cached_property
     def id(self) -> str:
-        """The same for the same label, settings and data, whatever the seeds and results."""
+        """The same for the same label, settings and data, whatever the seeds and results.
+
+        Shifts only add results, so an entry that gains them stays the same entry.
+        """
         unused = unused_additions(self.settings)
-        settings = self.settings.model_dump(mode="json", exclude=unused)
+        settings = self.settings.model_dump(mode="json", exclude={**unused, "shifts": True})
         del settings["fit"]
         fit = {key: self.fit_value(key) for key in self.fit_keys if key not in unused["fit"]}
         evaluate = settings.pop("evaluate")

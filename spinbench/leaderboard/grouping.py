@@ -71,6 +71,8 @@ def set_up_of(entry: Entry) -> dict[str, Any]:
     """What all the entries of a table have in common, by the name that a message gives it."""
     task, settings = entry.plugins.task, entry.settings
     return {
+        # Absent at its default, so that tables keep their ids.
+        **settings.model_dump(include={"train_share"}),
         "the task": task.name,
         "the data": [_scored(entry.data) if entry.data else task.options, entry.test_ratio > 0],
         "partial data": entry.partial,
@@ -134,7 +136,7 @@ def ood_set(run: Run) -> str | None:
 
 def _scored(data: dict[str, str]) -> dict[str, str]:
     """The fingerprints of the data that the NLL depends on."""
-    return {role: value for role, value in data.items() if not role.startswith(("ood", "shift"))}
+    return {role: value for role, value in data.items() if not role.startswith("ood")}
 
 
 def _data_by_seed(entry: Entry) -> dict[int, str]:

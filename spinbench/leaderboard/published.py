@@ -25,7 +25,7 @@ def reported() -> dict[tuple[str, str], list[dict[str, str]]]:
 
 def repeats_the_paper(entry: Entry) -> bool:
     """Whether the entry ran one of the paper's benchmarks, under its recipe and at full length."""
-    is_whole = not (entry.partial or entry.shortened)
+    is_whole = entry.settings.train_share == 1 and not (entry.partial or entry.shortened)
     benchmark = (entry.plugins.task.name, entry.plugins.model.name)
     return entry.protocol == "paper" and is_whole and benchmark in reported()
 

@@ -53,14 +53,21 @@ COLUMNS = {
     "ece": "ECE",
     "crps": "CRPS",
     "auroc_entropy": "OOD AUROC",
+    "nll_shift": "Shifted NLL",
+    "accuracy_shift": "Shifted accuracy",
+    "ece_shift": "Shifted ECE",
 }
 """The metrics that are shown beside the NLL, with their headings."""
 
+SHIFT_MEANS = ("nll_shift", "accuracy_shift", "ece_shift")
+"""The means over an entry's corrupted test sets. They compare only entries with the same shifts."""
+
 SHARES = {
+    *("accuracy_shift", "ece_shift"),
     *("accuracy", "pixel_accuracy", "miou", "fwiou", "ece", "ece_scaled", "aurc", "coverage95"),
     *("auroc_msp", "auroc_entropy", "auroc_mi", "fpr95", "sparsity", "active_share"),
 }
 """The metrics that lie between 0 and 1."""
-NOT_NEGATIVE = {"rmse", "crps", "brier", "temperature", "nll_scaled"}
+NOT_NEGATIVE = {"rmse", "crps", "brier", "temperature", "nll_scaled", "nll_shift"}
 
 CITATION = "Empirical Priors for Bayesian Neural Networks via Weight Pruning, OpenReview ZB1UGu55EM"

@@ -80,6 +80,12 @@ class Table:
         return significantly_lower(self.scores, self.test_ratio)
 
     @property
+    def shifts(self) -> Sequence[str]:
+        """Those that its shifted scores are means over."""
+        shown = (s.entry.settings.shifts for s in self.standings if "nll_shift" in s.metrics)
+        return next(shown, [])
+
+    @property
     def provisional(self) -> bool:
         return len(self.seeds) < rules.SETTLED_SEEDS
 
@@ -149,6 +155,7 @@ def _table(group: Group) -> Table:
     test_ratio = max(entry.test_ratio for entry in entries)
     by_id = {entry.id: _standing(entry, seeds, test_ratio) for entry in entries}
     _hide_other_ood_sets(list(by_id.values()))
+    _hide_other_shifts(list(by_id.values()))
     chosen = {name: find_reference(entries, name) for name in rules.REFERENCES}
     names = unique_names(entries, keeping={entry.id for entry in chosen.values() if entry})
     for key, unusual in unusual_settings(entries).items():
@@ -199,6 +206,17 @@ def _why_unranked(entry: Entry, seeds: Sequence[int]) -> str:
     if not reasons and len(seeds) < 2:
         return "one seed" if len(entry.seeds) == 1 else "too few seeds in common"
     return ", ".join(reasons)
+
+
+def _hide_other_shifts(standings: Sequence[Standing]) -> None:
+    """Keeps the means under shift only for the entries that have the table's usual shifts."""
+    lists = {s: tuple(s.entry.settings.shifts) for s in standings if "nll_shift" in s.metrics}
+    uses = Counter(lists.values())
+    usual = max(uses, key=lambda shifts: (uses[shifts], len(shifts), shifts), default=None)
+    for standing, shifts in lists.items():
+        if shifts != usual:
+            for name in rules.SHIFT_MEANS:
+                standing.metrics.pop(name, None)
 
 
 def _hide_other_ood_sets(standings: Sequence[Standing]) -> None:

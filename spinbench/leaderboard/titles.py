@@ -53,21 +53,25 @@ def counted(count: int | str, noun: str) -> str:
 
 def data_title(entry: Entry) -> str:
     """Such as "UCI yacht". The options are those that the suite changed."""
-    return _data_title(entry.plugins.task.name, entry.benchmark)
+    return _data_title(entry.plugins.task.name, entry.benchmark, entry.settings.train_share)
 
 
 def short_titles(benchmarks: Sequence[str]) -> list[str]:
     """The data sets of these benchmarks, or their whole names if that does not tell them apart."""
-    titles = [_data_title(name.partition(" ")[0], name) for name in benchmarks]
+    titles = [_data_title(name.partition(" ")[0], name, _train_share(name)) for name in benchmarks]
     is_enough = len(set(titles)) == len(titles) and not any(":" in title for title in titles)
     return titles if is_enough else list(benchmarks)
 
 
-def _data_title(task: str, benchmark: str) -> str:
+def _data_title(task: str, benchmark: str, train_share: float) -> str:
     title = TASKS.get(task, task)
     for key, value in _options(benchmark, 0):
         title += f" {value}" if key == "dataset" else f", {key.replace('_', ' ')} {value}"
-    return title
+    return title if train_share == 1 else f"{title} ({100 * train_share:g} % of the training rows)"
+
+
+def _train_share(benchmark: str) -> float:
+    return float(dict(_options(benchmark, 3)).get("train_share", 1))
 
 
 def title(table: Table) -> str:
@@ -159,6 +163,6 @@ def entry_title(standing: Standing, name: str | None = None) -> str:
 
 
 def _options(benchmark: str, part: int) -> list[tuple[str, str]]:
-    """The options in one part of a benchmark's name, which reads "task / model / protocol"."""
+    """The options in one part of a benchmark's name, "task / model / protocol / variant"."""
     parts = benchmark.split(" / ")
     return re.findall(r"(\S+?)=(\S+)", parts[part]) if part < len(parts) else []

@@ -13,7 +13,7 @@ from scipy.special import stdtrit
 from spinbench.leaderboard import rules
 from spinbench.leaderboard.entry import Entry, Run
 
-_JUDGED = (rules.RANKED_BY, "accuracy", "rmse", "miou")
+_JUDGED = (rules.RANKED_BY, "accuracy", "rmse", "miou", "nll_shift", "accuracy_shift")
 _LEAST_TOLERANCE = 0.05
 _FEWEST_FOR_A_SPREAD = 3
 _FALSE_ALARMS = 0.01

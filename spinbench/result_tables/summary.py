@@ -10,8 +10,9 @@ from spinbench.result_tables.rows import Row
 from spinbench.result_tables.statistics import mean_and_margin
 
 _HEADLINE = (
-    *("accuracy", "rmse", "pixel_accuracy", "miou", "nll", "nll_shift"),
+    *("accuracy", "rmse", "pixel_accuracy", "miou", "nll"),
     *("ece", "crps", "coverage95", "auroc_entropy", "r_hat", "ess", "sparsity"),
+    *("accuracy_shift", "nll_shift", "ece_shift"),
 )
 
 
@@ -67,6 +68,8 @@ def _summary(rows: Sequence[Row], metrics: Sequence[str]) -> Summary:
     notes += legend(marks_of(rows))
     if any(row.test_ratio for row in rows):
         notes.append("Intervals are widened, as the seeds' splits overlap.")
+    if any(name.endswith("_shift") for name in columns):
+        notes.append(f"_shift: the mean over all severities of {', '.join(_shifts(rows))}.")
     body = []
     for seeds in grouped(rows, lambda row: row.label):
         done = [row for row in seeds if row.ok]
@@ -75,6 +78,11 @@ def _summary(rows: Sequence[Row], metrics: Sequence[str]) -> Summary:
         body.append([label, count, *(_cell(done, name) for name in columns)])
         notes += _entry_notes(seeds)
     return Summary(marked(title, shared), ["entry", "n", *columns], body, notes)
+
+
+def _shifts(rows: Sequence[Row]) -> list[str]:
+    sets = (name.partition("nll_shift/")[2] for row in rows for name in row.metrics)
+    return list(dict.fromkeys(name.partition("@")[0] for name in sets if name))
 
 
 def _entry_notes(seeds: Sequence[Row]) -> list[str]:

@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import pytest
+
+from spinbench import InputError
+from spinbench.comparison.published import _rows_of
+from spinbench.leaderboard import titles
+from spinbench.leaderboard.board import add_entries, read_board
+from spinbench.leaderboard.contest import contest_of
+from spinbench.leaderboard.grouping import why_apart
+from spinbench.leaderboard.published import repeats_the_paper
+from spinbench.leaderboard.site import build_site
+from spinbench.leaderboard.standings import rank_entries
+from spinbench.leaderboard.verification import discrepancies
+from support.boards import changed, made_up_contest, made_up_entry, parsed
+
+
+def entry(label, nll=0.3, **shifted_nlls):
+    changes = {f"metrics.nll_shift/{name}@1": value for name, value in shifted_nlls.items()}
+    if shifted_nlls:
+        mean = sum(shifted_nlls.values()) / len(shifted_nlls)
+        changes |= {"settings.shifts": list(shifted_nlls), "metrics.nll_shift": mean}
+    return parsed(changed(made_up_entry(label, [nll, nll + 0.01]), changes))[0]
+
+
+def test_shifts_split_no_table_and_only_means_over_the_same_shifts_stand_side_by_side():
+    entries = [entry("a", blur=0.7), entry("b", blur=0.8), entry("c", noise=0.4), entry("d")]
+    (table,) = rank_entries(entries)
+    assert [s.name for s in table.standings if "nll_shift" in s.metrics] == ["a", "b"]
+    build_site(entries, Path("site"))
+    page = Path("site/index.html").read_text()
+    assert "Shifted NLL" in page
+    assert "severities by: blur." in page
+    for rival, is_comparable in ((entries[1], True), (entries[2], False)):
+        assert ("nll_shift" in _rows_of(rival, "rival", entries[0])[0]) == is_comparable
+
+
+def test_an_entry_gains_shifts_without_replace_but_cannot_change_a_score_so():
+    def add(one):
+        return add_entries(Path("board"), [one], replace=False)[0][0]
+
+    growing = [entry("a"), entry("a", blur=0.7), entry("a", noise=0.5, blur=0.7)]
+    assert list(map(add, growing)) == ["added", "updated", "updated"]
+    assert list(map(add, growing)) == ["unchanged"] * 3
+    for other in (entry("a", 0.2, noise=0.5, blur=0.7, rotate=1.0), entry("a", blur=0.6)):
+        with pytest.raises(InputError, match="already holds other results"):
+            add(other)
+    (stored,) = read_board(Path("board")).values()
+    assert 'shifts=["noise","blur"]' in stored.command
+
+
+def test_verify_judges_the_nll_under_shift():
+    found = discrepancies(entry("a", blur=0.4), entry("a", blur=0.8), None)
+    assert "nll_shift differs" in next(found)
+
+
+def test_a_share_has_its_own_titled_table_and_is_neither_the_paper_nor_the_contest():
+    paper = {"protocol": "paper", "shortened": False, "plugins.task.name": "mnist"}
+    whole, tenth = (
+        parsed(changed(made_up_entry("a", [0.3, 0.4]), {**paper, "settings.train_share": share}))[0]
+        for share in (1.0, 0.1)
+    )
+    headings = sorted(map(titles.title, rank_entries([whole, tenth])))
+    assert headings[0].startswith("MNIST (10 % of the training rows) with")
+    assert headings[1].startswith("MNIST with")
+    assert why_apart(tenth, whole) == ["train_share (0.1 here, default there)"]
+    assert (repeats_the_paper(whole), repeats_the_paper(tenth)) == (True, False)
+
+    contest = made_up_contest({"mean-field": {"gaussian": 0.3, "laplace": 0.4}}, {}, seeds=2)
+    halved = parsed(*(changed(one, {"settings.train_share": 0.5}) for one in contest))
+    assert not contest_of(rank_entries(halved)).divisions
