@@ -165,4 +165,5 @@ def _values_of(row: ListedRow) -> dict[str, Any]:
     """What `load` can choose a row by. A grid's key goes by its last word, as `dataset` does."""
     on_grid = {key.rpartition(".")[2]: value for key, value in row.grid_point.items()}
     named = {key: getattr(row, key) for key in _SELECTORS}
-    return {**row.settings.task.options, **on_grid, **named}
+    share = {"train_share": row.settings.train_share}
+    return {**row.settings.task.options, **on_grid, **share, **named}

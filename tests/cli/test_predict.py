@@ -86,6 +86,13 @@ def test_an_unseen_category_sets_no_indicator_and_is_reported(cli, houses, caplo
     assert "'dense', seed 0" in caplog.text
 
 
+def test_a_category_may_differ_in_case_and_a_row_of_units_is_reported(cli, houses, caplog):
+    Path("new.csv").write_text("town,area\n-,-\na,40\nA,40\nb,40\n")
+    _, lower, upper, other = predict(cli, "new.csv", *GAUSSIAN)["mean"]
+    assert lower == pytest.approx(upper) != other
+    assert "No value is known in 1 of the rows, such as line 2" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -1,8 +1,9 @@
 """What a table's training rows decide about the network's inputs, and applying it to any rows."""
 
 import difflib
+import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,7 @@ def encode_table(encoding: TableEncoding, reader: ColumnReader) -> NDArray[np.fl
     for learned in encoding.columns:
         name = column_called(learned.name, reader.table)
         if learned.kind == "category":
-            columns[learned.name] = reader.categories(name)
+            columns[learned.name] = _as_in_training(reader.categories(name), learned.categories)
         elif learned.kind == "date":
             columns[learned.name] = reader.dates(name, learned.notation)
         else:
@@ -94,20 +95,25 @@ def unknown_values(
     encoding: TableEncoding, reader: ColumnReader, inputs: NDArray[np.float64]
 ) -> list[str]:
     """A sentence for each column of another table that tells the network less than it seems to."""
-    notes, start = [], 0
+    notes, start, says_something = [], 0, np.zeros(len(inputs), bool)
     for learned in encoding.columns:
         features = inputs[:, start : start + len(learned.feature_names)]
         start += len(learned.feature_names)
-        if learned.kind != "category":
-            if np.isnan(features).all():
-                notes.append(f"'{learned.name}' is blank throughout, and counts as its mean.")
-        elif len(unknown := np.flatnonzero(~features.any(1))):
+        is_category = learned.kind == "category"
+        is_known = features.any(1) if is_category else ~np.isnan(features[:, 0])
+        says_something |= is_known
+        if not (is_category or is_known.any()):
+            notes.append(f"'{learned.name}' is blank throughout, and counts as its mean.")
+        elif is_category and len(unknown := np.flatnonzero(~is_known)):
             column = reader.categories(column_called(learned.name, reader.table))
             notes.append(
                 f"'{learned.name}' has a category that was rare or absent in training, such as "
                 f"'{column.labels[column.values[unknown[0]]]}', in {len(unknown)} of {len(inputs)} "
                 "rows. Such a value counts as none of the known ones."
             )
+    if len(empty := np.flatnonzero(~says_something)):
+        where = reader.table.where(empty[0])
+        notes.append(f"No value is known in {len(empty)} of the rows, such as {where}.")
     return notes
 
 
@@ -127,6 +133,20 @@ def column_called(name: str, table: RawTable) -> str:
     if len(table.columns) == 1:
         hint += " If it has more than one, set `separator`."
     raise InputError(f"{table.path}: has no column '{name}'. {hint}")
+
+
+def _as_in_training(column: Column, known: tuple[str, ...]) -> Column:
+    """An unknown category is a known one if that alone matches but for case or Unicode form."""
+
+    def folded(text: str) -> str:
+        return unicodedata.normalize("NFKC", text).casefold()
+
+    alike: dict[str, list[str]] = {}
+    for category in known:
+        alike.setdefault(folded(category), []).append(category)
+    matches = [(label, alike.get(folded(label), [])) for label in column.labels]
+    labels = tuple(found[0] if len(found) == 1 else label for label, found in matches)
+    return replace(column, labels=labels)
 
 
 def _common_categories(column: Column, training: NDArray[Any]) -> tuple[str, ...]:
