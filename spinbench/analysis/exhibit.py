@@ -87,9 +87,12 @@ def panels(
     return figure, axes[:count]
 
 
-def legend_below(figure: Figure, axis: Any) -> None:
-    """The figure grows to make room for it."""
-    handles, labels = axis.get_legend_handles_labels()
+def legend_below(figure: Figure, *axes: Any) -> None:
+    """Of all that these axes show, each label once. The figure grows to make room for it."""
+    by_label: dict[str, Any] = {}
+    for axis in axes:
+        by_label |= dict(zip(*reversed(axis.get_legend_handles_labels()), strict=True))
+    handles, labels = list(by_label.values()), list(by_label)
     width, height = figure.get_size_inches()
     columns = max(1, int(width / (0.55 + 0.065 * max(map(len, labels), default=1))))
     figure.set_size_inches(width, height + 0.18 * math.ceil(len(labels) / columns))

@@ -1,18 +1,27 @@
-"""A run's results, curves and cheap analyses as one page that needs no other file."""
+"""A run's results, comparisons, sweeps and cheap analyses as one page that needs no other file."""
 
 import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from spinbench.analysis.exhibit import Exhibit
 from spinbench.analysis.kinds import exhibits_of
 from spinbench.analysis.study import Effort, Study
+from spinbench.analysis.sweep import sweeps
+from spinbench.comparison.layout import summarize_comparison
+from spinbench.comparison.lineup import lineups_of
+from spinbench.comparison.pairing import Comparison, compare_lineup
 from spinbench.errors import InputError
 from spinbench.pages.rendering import asset, render_page
-from spinbench.result_tables.rows import Row
+from spinbench.result_tables.rows import Row, read_rows
 from spinbench.result_tables.summary import summarize_rows
 from spinbench.settings import FitSettings
+from spinbench.store.folder import RunFolder
 
+_METRIC = "nll"
+# Sparsity has a figure of its own under each benchmark.
+_SHOWN_BELOW = f"sweep-sparsity-{_METRIC}"
 _CHEAP = {
     "curves": "Training curves",
     "sparsity": "Sparsity",
@@ -43,16 +52,27 @@ class _Section:
     omitted: Mapping[str, str]
 
 
-def report_page(rows: Sequence[Row], studies: Sequence[Study], size: int | None) -> str:
+def report_page(
+    run: RunFolder, only: Mapping[str, Any], studies: Sequence[Study], size: int | None
+) -> str:
+    rows = read_rows(run, only)
     return render_page(
         "report.html",
         name=", ".join(dict.fromkeys(row.suite for row in rows)),
         summaries=summarize_rows(rows),
+        comparisons=list(map(summarize_comparison, _comparisons(rows))),
+        sweeps=[_picture(each) for each in sweeps(run, only, _METRIC) if each.name != _SHOWN_BELOW],
         sections=[_section(study) for study in studies],
         style=asset("style.css"),
         script=asset("tables.js"),
         size=size,
     )
+
+
+def _comparisons(rows: Sequence[Row]) -> list[Comparison]:
+    """Those in which some difference can be tested."""
+    found = [compare_lineup(each, _METRIC, each.usual_reference) for each in lineups_of(rows)]
+    return [each for each in found if any(outcome.difference for outcome in each.outcomes)]
 
 
 def _section(study: Study) -> _Section:

@@ -23,6 +23,7 @@ from spinbench.registry.registry import Registry
 from spinbench.result_tables.flags import FLAGS
 from spinbench.result_tables.rows import selected_rows
 from spinbench.store.folder import RunFolder
+from spinbench.store.listing import ListedRow
 
 T = TypeVar("T")
 _SECONDS_BETWEEN_LINES = 10
@@ -110,9 +111,14 @@ def open_studies(
         raise InputError(
             f"{run.path}: none of these rows has finished. Repeat its `spinbench run`."
         )
-    dense_last = sorted(run.rows(), key=lambda row: row.method == "dense")
-    labels = list(dict.fromkeys(row.label for row in dense_last))
+    labels = entry_order(run.rows())
     return [Study(title, subjects, effort, labels) for title, subjects in groups.items()]
+
+
+def entry_order(rows: Sequence[ListedRow]) -> list[str]:
+    """The labels of a run folder, in the order that decides their looks."""
+    dense_last = sorted(rows, key=lambda row: row.method == "dense")
+    return list(dict.fromkeys(row.label for row in dense_last))
 
 
 def progress(items: Sequence[T], what: str) -> Iterator[T]:

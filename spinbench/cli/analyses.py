@@ -25,6 +25,8 @@ class Kind(StrEnum):
     segmentation = auto()
     overpruning = auto()
     curves = auto()
+    sweep = auto()
+    prior = auto()
     theory = auto()
 
 
@@ -37,6 +39,10 @@ def analyze(
         Path | None, Option(metavar="DIR", help="For the figures.  [default: DIR/analysis]")
     ] = None,
     only: Only = None,
+    metric: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="sweep: a metric, or several.  [default: nll]"),
+    ] = None,
     size: Annotated[
         int | None, Option(metavar="N", min=1, help="Test rows or images to use.")
     ] = None,
@@ -52,12 +58,16 @@ def analyze(
     """Write figures, as PNG and PDF, and their numbers as CSV. Nothing is trained."""
     from spinbench.analysis.kinds import drawing, exhibits_of, write_analysis
     from spinbench.analysis.study import Effort, open_studies
+    from spinbench.analysis.sweep import write_sweeps
     from spinbench.suite.flags import parse_selection
 
     effort, home = Effort(size, samples, planes, grid), (folder or Path()).expanduser()
     out = (out or home / "analysis").expanduser()
     if out.is_file():
         raise InputError(f"--out: {out} is a file. Name a folder.")
+    if metric and kind != "sweep":
+        raise InputError(f"--metric: is for analyze sweep alone. Leave it out for {kind}.")
+    selection = parse_selection(only or ())
     written: Iterable[Path]
     with drawing():
         if kind == "theory":
@@ -66,8 +76,10 @@ def analyze(
             raise InputError(
                 f"analyze {kind}: needs a run folder, as in: analyze {kind} runs/quick"
             )
+        elif kind == "sweep":
+            metrics = [name.strip() for names in metric or ["nll"] for name in names.split(",")]
+            written = write_sweeps(RunFolder(home), selection, metrics, out)
         else:
-            selection = parse_selection(only or ())
             studies = open_studies(RunFolder(home), selection, effort, data, plugins or (), device)
             written = write_analysis(kind, studies, out)
         for path in written:
@@ -85,18 +97,16 @@ def report(
     device: Device = "auto",
     plugins: Plugins = None,
 ) -> None:
-    """Write the results, training curves and cheap analyses as one HTML page."""
+    """Write the results, comparisons, sweeps and cheap analyses as one HTML page."""
     from spinbench.analysis.kinds import drawing
     from spinbench.analysis.page import report_page
     from spinbench.analysis.study import Effort, open_studies
-    from spinbench.result_tables.rows import read_rows
     from spinbench.suite.flags import parse_selection
 
     run, selection = RunFolder(folder.expanduser()), parse_selection(only or ())
     studies = open_studies(run, selection, Effort(size), data, plugins or (), device)
-    rows = read_rows(run, selection)
     out = (out or run.path).expanduser()
     page = out if out.suffix in (".html", ".htm") else out / "report.html"
     with drawing(), replacing(page) as scratch:
-        scratch.write_text(report_page(rows, studies, size), encoding="utf-8")
+        scratch.write_text(report_page(run, selection, studies, size), encoding="utf-8")
     print(page)

@@ -263,7 +263,7 @@ def test_the_report_is_one_page_that_needs_nothing_else(cli, rows):
         assert page.get_by_text("The KL weight is 1.").is_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
         assert page.get_by_text("Segmentation is left out").is_visible()
-        page.get_by_role("button", name="nll").click()
+        page.get_by_role("button", name="nll").first.click()
         names = page.locator("tbody th").all_text_contents()
     assert any(name.startswith(ODD_LABEL) for name in names)
     means = pd.DataFrame(cli.rows()).groupby("label").nll.mean()
