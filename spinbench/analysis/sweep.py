@@ -43,6 +43,7 @@ _SHIFT_CAPTION = (
 _MOST_TICKS = 8
 # Of the axis's width, between the points of neighbouring lines.
 _DODGE = 0.008
+_DODGE_WITHOUT_LINES = 0.6
 _COLOURS_TRIED = 10
 
 
@@ -102,12 +103,13 @@ def _draw(
 ) -> tuple[Figure, list[dict[str, Any]]]:
     size = (5.0, 3.0) if len(found) == 1 else (3.4, 2.6)
     figure, plots = panels(title, len(found), 2 if len(found) == 4 else 3, size)
-    looks, numbers, rows = _looks(found, order), [], []
+    rows = [row for panel in found.values() for _, point in _points(panel) for row in point.rows]
+    common_flags = set(FLAGS).intersection(*(row.flags for row in rows))
+    looks, numbers = _looks(found, order), []
     for plot, (name, panel) in zip(plots, found.items(), strict=True):
-        _draw_panel(plot, panel, looks)
+        _draw_panel(plot, panel, looks, common_flags)
         plot.set(title=plain(name, 42), xlabel=plain(axis), ylabel=plain(_titled(metric)))
         for line, point in _points(panel):
-            rows += point.rows
             numbers.append(_numbers(name, line, point, axis, metric))
     note_under_title(figure, _note(numbers, rows))
     legend_below(figure, *plots)
@@ -175,14 +177,16 @@ def _looks(found: Mapping[str, Panel], order: Sequence[str]) -> dict[str, dict[s
     return looks
 
 
-def _draw_panel(plot: Any, panel: Panel, looks: Mapping[str, dict[str, Any]]) -> None:
+def _draw_panel(
+    plot: Any, panel: Panel, looks: Mapping[str, dict[str, Any]], common_flags: set[str]
+) -> None:
+    """A point gets a cross for any flag but those that the whole figure has."""
     places, is_ordered = _lay_out_axis(plot, panel.values)
-    every_row = [row for _, point in _points(panel) for row in point.rows]
-    common_flags = set(FLAGS).intersection(*(row.flags for row in every_row))
+    dodge = _DODGE if is_ordered else _DODGE_WITHOUT_LINES / len(panel.lines) / len(places)
     for number, (line, points) in enumerate(panel.lines.items()):
         texts = sorted(points, key=places.__getitem__)
         # Side by side, so that one line's bars do not hide another's.
-        x = _dodged(plot, places, texts, _DODGE * (number - (len(panel.lines) - 1) / 2))
+        x = _dodged(plot, places, texts, dodge * (number - (len(panel.lines) - 1) / 2))
         means, margins = zip(*(_estimate(points[text]) for text in texts), strict=True)
         look = looks[line] if is_ordered else looks[line] | {"linestyle": ""}
         plot.plot(x, means, **look)

@@ -15,6 +15,10 @@ LINEAR = """
         def log_prob(self, w, state):
             return torch.distributions.Normal(0.0, 3.0).log_prob(w)
 
+    class Penalty(spinbench.Prior):
+        def kl(self, q, state):
+            return q.mean.square() + q.std - q.std.log()
+
     class Plane(spinbench.Task):
         keeps_own_units = True
         features: int = 1
@@ -29,24 +33,24 @@ def analyzed(cli, task, priors, *arguments):
     suite = write_suite(plugins=write_plugin(LINEAR), task=task, model='"line"', priors=priors)
     cli.run(suite, "--jobs", 1)
     outcome = cli("analyze", "prior", "out", "--plugins", "mine.py", *arguments)
-    return pd.read_csv(Path(outcome.out.strip()).with_suffix(".csv")), outcome.err
+    return pd.read_csv(Path(outcome.out.strip()).with_suffix(".csv"))
 
 
 def test_functions_of_one_feature_have_the_priors_spread(cli):
-    found, _ = analyzed(cli, '"plane"', '["wide"]', "--samples", 60)
+    found = analyzed(cli, '"plane"', '["wide"]', "--samples", 60)
     spread = found.groupby(["drawn_from", "x"]).y.std()
     expected = 3 * np.hypot(1, spread["prior"].index)
     assert spread["prior"].to_numpy() == pytest.approx(expected, rel=0.3)
     assert (spread["posterior"] < 0.2).all()
 
 
-def test_the_spread_over_several_features_is_the_closed_form(cli):
-    priors = '[{ name = "gaussian", std = 0.5 }, "spike-and-slab"]'
-    found, warnings = analyzed(cli, '{ name = "plane", features = 3 }', priors, "--samples", 300)
+def test_the_spread_over_several_features_is_the_closed_form(cli, caplog):
+    priors = '[{ name = "gaussian", std = 0.5 }, "penalty"]'
+    found = analyzed(cli, '{ name = "plane", features = 3 }', priors, "--samples", 300)
     (prior,) = found.query("drawn_from == 'prior' and label == 'gaussian std=0.5'").itertuples()
     expected = np.quantile(0.5 * np.sqrt(1 + 3 * np.linspace(-2, 2, 41) ** 2), [0.05, 0.5, 0.95])
     assert [prior.low, prior.median, prior.high] == pytest.approx(expected, rel=0.15)
-    assert ("spike-and-slab" in set(found.label)) != ("left out" in warnings)
+    assert "'penalty' is left out: Penalty has no log density" in caplog.text
 
 
 def test_a_narrow_prior_guesses_evenly_and_a_wide_one_is_sure(cli):
