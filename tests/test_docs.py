@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from spinbench.registry.registry import Registry
 from spinbench.registry.sources import KINDS
 from spinbench.settings import TABLES
 from support.installing import install
+from support.programs import program as installed
 from support.suites import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -21,7 +23,9 @@ SHORT = {
 
 
 def blocks(page):
-    return re.findall(r"^```(sh|python|toml)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+    return re.findall(
+        r"^```(sh|python|toml|latex)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S
+    )
 
 
 @pytest.mark.parametrize(
@@ -38,7 +42,7 @@ def test_the_examples_run(page, cli, real_data, monkeypatch):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     namespace = {}
     for language, text in blocks(page):
-        if named := re.match(r"# (\w+\.(py|toml))\n", text):
+        if named := re.match(r"[#%] (\w+\.(py|toml|tex))\n", text):
             Path(named[1]).write_text(text, encoding="utf-8")
         elif language == "python":
             exec(text, namespace)
@@ -56,6 +60,14 @@ def run_command(cli, monkeypatch, program, *arguments):
     elif program == "pip":
         if arguments[-1] != ".":  # test_packaging.py installs that
             monkeypatch.syspath_prepend(install(arguments[-1]))
+    elif program == "pdflatex":
+        command = [installed(program), "-halt-on-error", "-interaction=nonstopmode", *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        assert done.returncode == 0, done.stdout
+        assert "Overfull" not in done.stdout, done.stdout
+    elif ">" in arguments:
+        *command, _, file = arguments
+        Path(file).write_text(cli(*command).out, encoding="utf-8")
     elif "slurm" in arguments or "cuda:0,cuda:1" in arguments:
         # As far as a machine without them gets. tests/launch has the rest.
         with monkeypatch.context() as bare:

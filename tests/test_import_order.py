@@ -15,7 +15,7 @@ ORDER = [
     {"data", "result_tables"},
     {"training", "leaderboard"},
     {"comparison", "execution"},
-    {"analysis", "launch"},
+    {"analysis", "launch", "predicting", "api_arguments"},
     {"authoring"},
     {"api", "cli"},
     {"__init__", "__main__"},
