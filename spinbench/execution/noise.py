@@ -50,4 +50,4 @@ def set_noise(module: nn.Module, predictor: Predictor, context: RowContext) -> N
     log_factor, _ = best_noise(predictor, context)
     for network in module.modules():
         if isinstance(network, TaskNetwork):
-            network.log_noise += log_factor
+            network.log_noise.add_(log_factor)

@@ -58,7 +58,7 @@ class _Undo(torch_private.DispatchMode):
     """Saves each tensor from outside the call at its first use, and refuses reads of values."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._known: dict[int, Tensor] = {}
         self._saved: list[tuple[Tensor, Tensor]] = []
 
