@@ -159,14 +159,14 @@ class BayesianNetwork(nn.Module):
         Given a batch of training inputs as `normalize_on`, each draw measures its own BatchNorm
         statistics there.
         """
-        weights = (self.sample_weights() for _ in range(_checked_count(count)))
+        weights = (self.sample_weights() for _ in range(checked_count(count)))
         return self._outputs(weights, normalize_on, x, *args, **kwargs)
 
     def sample_prior(
         self, x: Any, count: int = 30, *args: Any, normalize_on: Any = None, **kwargs: Any
     ) -> Any:
         """As `sample`, with weights drawn from the prior."""
-        weights = self.prior_weights(_checked_count(count))
+        weights = self.prior_weights(checked_count(count))
         return self._outputs(weights, normalize_on, x, *args, **kwargs)
 
     def prior_weights(self, count: int) -> Iterator[Tensor]:
@@ -303,7 +303,7 @@ def _widened(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype in _HALF_PRECISION else tensor
 
 
-def _checked_count(count: Any) -> int:
+def checked_count(count: Any) -> int:
     is_number = isinstance(count, Integral) or (isinstance(count, Tensor) and count.dim() == 0)
     if not is_number:
         raise InputError(

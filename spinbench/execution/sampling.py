@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from spinbench.bayes.batch_norm import PerDrawStatistics
-from spinbench.bayes.network import _checked_count, evaluating
+from spinbench.bayes.network import checked_count, evaluating
 from spinbench.bayes.stacking import as_input, stack_outputs
 from spinbench.contracts.method import Method
 from spinbench.contracts.wrapper import ModelWrapper
@@ -44,7 +44,7 @@ class Sampler:
         self._module, self._method, self._measures = module, method, measures
 
     def __call__(self, x: Any, count: int = 30, *, normalize_on: Any = None) -> Any:
-        count, module = _checked_count(count), self._module
+        count, module = checked_count(count), self._module
         network = next((m for m in module.modules() if isinstance(m, ModelWrapper)), module)
         tensors = chain(module.parameters(), module.buffers())
         like = next((each for each in tensors if each.is_floating_point()), torch.empty(0))

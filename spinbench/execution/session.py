@@ -88,7 +88,7 @@ class Session:
                     read[ref.id] = SplitRecord.model_validate(self.catalog.summary(ref))
                     self._splits[ref.id] = read[ref.id]
             self._replan()
-            self._check(experiments)
+            self._check(list(map(self._for_its_data, experiments)))
         self.folder.create()
         self.folder.update_splits(read)
         return list(read.values())
@@ -96,7 +96,7 @@ class Session:
     @cached_property
     def evaluations(self) -> list[Stage]:
         """The last stage of each selected row."""
-        return [self._planner.evaluation(experiment) for experiment in self.suite.selected]
+        return [self._planner.evaluation(self._for_its_data(each)) for each in self.suite.selected]
 
     def is_stored(self, stage: Stage) -> bool:
         folder = self.folder.stage(stage.name)
@@ -146,8 +146,14 @@ class Session:
     def _listed(self, experiment: Experiment) -> ListedRow:
         key, limit = (experiment.benchmark, experiment.label, experiment.seed), self._request.limit
         if key not in self._listed_rows:
+            experiment = self._for_its_data(experiment)
             self._listed_rows[key] = list_row(experiment, self._planner, self._splits, limit)
         return self._listed_rows[key]
+
+    def _for_its_data(self, experiment: Experiment) -> Experiment:
+        """A table's kind is known once it is read. Classes have no noise to enter their keys."""
+        train = self._splits.get(splits_of(experiment, self._request.limit)["train"].id)
+        return experiment.without_noise() if train and train.classes else experiment
 
     def _list_rows(self) -> None:
         rows = list(map(self._listed, self.suite.experiments))

@@ -67,6 +67,20 @@ class Experiment:
         candidates = tuple(candidate.for_seed(seed) for candidate in self.candidates)
         return replace(self, seed=seed, task=task, candidates=candidates)
 
+    def without_noise(self) -> "Experiment":
+        """With `noise`, which only a regression reads, at its default in every table."""
+        tables = {name: getattr(self.settings, name) for name in ("dense", "finetune", "fit")}
+        changed = {
+            name: table.model_copy(update={"noise": "training"})
+            for name, table in tables.items()
+            if table.noise != "training"
+        }
+        candidates = tuple(candidate.without_noise() for candidate in self.candidates)
+        if not changed and not candidates:
+            return self
+        settings = self.settings.model_copy(update=changed)
+        return replace(self, settings=settings, candidates=candidates)
+
     def identity(self) -> dict[str, Any]:
         """What a result is known by. `sparsity` is the one asked for, so it may be "max"."""
         varies = any(candidate.sparsity != self.sparsity for candidate in self.candidates)

@@ -24,6 +24,10 @@ from support.suites import stages
 
 ARCHIVE = Path(__file__).with_name("format-1-every-method.tar.xz")
 DRAWS, KL_ESTIMATES = 300, 50
+# That release learned a table's noise by gradient steps, which left its intervals too wide.
+RELEASED_NOISE = [
+    word for table in ("dense", "fit") for word in ("--set", f"{table}.noise=training")
+]
 
 
 def archived(name):
@@ -56,7 +60,17 @@ def test_it_opens_and_resumes_without_training(cli, unpacked):
     assert (len({r["method"] for r in RESULTS}), len({r["prior"] for r in RESULTS})) == (11, 8)
     assert released_columns(cli.rows()) == RESULTS
     before = stages()
-    assert released_columns(cli.run("suite.toml")) == RESULTS
+    assert released_columns(cli.run("suite.toml", *RELEASED_NOISE)) == RESULTS
+    assert stages() == before
+
+
+def test_the_corrected_noise_leaves_a_table_of_classes_as_it_was(cli, unpacked):
+    shutil.copytree(unpacked, ".", dirs_exist_ok=True)
+    before = stages()
+    # Only the classes are fitted with SPIN. The command lists every row that is still current.
+    rows = cli.run("suite.toml", "--only", "prior=spin")
+    of_classes = [row for row in RESULTS if row["rmse"] is None]
+    assert [row["nll"] for row in rows] == [row["nll"] for row in of_classes]
     assert stages() == before
 
 
@@ -64,7 +78,7 @@ def test_its_fits_are_scored_again_as_they_were(cli, unpacked):
     shutil.copytree(unpacked, ".", dirs_exist_ok=True)
     for folder in Path("out/stages").glob("evaluate-*"):
         shutil.rmtree(folder)
-    fits, rows = stages(kind="fit"), cli.run("suite.toml")
+    fits, rows = stages(kind="fit"), cli.run("suite.toml", *RELEASED_NOISE)
     assert stages(kind="fit") == fits
     for row, released, answer in zip(rows, RESULTS, ANSWERS, strict=True):
         assert row["status"] == "ok"
