@@ -1,6 +1,6 @@
 """Every use of a name that torch keeps private. Check this file when torch is upgraded."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -88,23 +88,31 @@ def outside_dispatch_modes() -> AbstractContextManager[object]:
 
 
 def record_operations(
-    function: Callable[..., Tensor], arguments: Sequence[Tensor]
+    function: Callable[..., Tensor],
+    arguments: Sequence[Tensor],
+    rewrites: Mapping[Any, Callable[..., Any]],
 ) -> fx.GraphModule:
-    """Calls the function, and returns every operation that it ran, backward passes included."""
+    """Calls the function, and returns every operation that it ran, backward passes included.
+
+    An operation in `rewrites` is replaced by those that its function runs.
+    """
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    return make_fx(lambda *given: function(*given))(*arguments)
+    return make_fx(lambda *given: function(*given), dict(rewrites))(*arguments)
 
 
 def compile_graph(graph: fx.GraphModule, examples: Sequence[Tensor]) -> Callable[..., Tensor]:
     """Machine code for a graph, which torch keeps on disk for later runs."""
     from torch import _inductor
 
-    # The compiler's own random numbers are far slower on a CPU than torch's.
+    options = {
+        # The compiler's own random numbers are far slower on a CPU than torch's.
+        "fallback_random": True,
+        # Calls between kernels are then C++ too. On a GPU, the CUDA graph saves those calls.
+        "cpp_wrapper": not examples[0].is_cuda,
+    }
     with torch.no_grad():
-        compiled: Callable[..., Tensor] = _inductor.compile(
-            graph, list(examples), {"fallback_random": True}
-        )
+        compiled: Callable[..., Tensor] = _inductor.compile(graph, list(examples), options)
     return compiled
 
 

@@ -98,7 +98,7 @@ def numpyro_mean_field(steps: int) -> Work:
 def numpyro_sampler(steps: int) -> Work:
     """Its HMC, on long trajectories, so that nearly all the time goes to gradients."""
     kernel = infer.HMC(
-        network, 1e-3, adapt_step_size=False, num_steps=steps, trajectory_length=None
+        network, step_size=1e-3, adapt_step_size=False, num_steps=steps, trajectory_length=None
     )
     keys = jax.random.split(jax.random.key(0), CHAINS)
     state = kernel.init(keys, 0, None, (X, Y), {})

@@ -1,5 +1,7 @@
 """The command. Whatever needs torch is imported inside the subcommand that uses it."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib.metadata import version
@@ -47,6 +49,8 @@ def _options(
 
 def main() -> None:
     """Exits with 0 when all succeeded, 1 when a stage failed, and 2 for bad input."""
+    # Searching torch's million objects for cycles would hold up the exit by a second.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

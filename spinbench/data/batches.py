@@ -15,6 +15,8 @@ from spinbench.settings import AugmentSettings, TrainingSettings
 
 Batch = tuple[Tensor, Tensor]
 
+_VALUES_GATHERED = 2**16
+
 
 class DeviceSplit:
     """A split that serves batches on a device."""
@@ -35,9 +37,18 @@ class DeviceSplit:
     def shuffled(self, order: Tensor, sizes: list[int]) -> Iterator[Batch]:
         if self._resident is None:
             return self._streamed(order.split(sizes))
-        inputs, targets = self._resident
-        batches = order.to(self.device).split(sizes)
-        return ((inputs.index_select(0, rows), targets.index_select(0, rows)) for rows in batches)
+        return self._gathered(*self._resident, order.to(self.device), sizes)
+
+    @staticmethod
+    def _gathered(
+        inputs: Tensor, targets: Tensor, order: Tensor, sizes: list[int]
+    ) -> Iterator[Batch]:
+        """Small batches are gathered many at a time, as the calls cost more than the copying."""
+        together = max(1, _VALUES_GATHERED // (inputs[0].numel() * max(sizes)))
+        groups = [sizes[start : start + together] for start in range(0, len(sizes), together)]
+        for rows, group in zip(order.split([*map(sum, groups)]), groups, strict=True):
+            parts = (whole.index_select(0, rows).split(group) for whole in (inputs, targets))
+            yield from zip(*parts, strict=True)
 
     def _streamed(self, batches: Sequence[Tensor]) -> Iterator[Batch]:
         """Batches from the files. Each is decoded while the one before it is in use."""

@@ -1,5 +1,6 @@
 """A fitted row, which scoring, `load` and the analyses all predict with."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +18,7 @@ from spinbench.torch_private import BatchNorm
 from spinbench.training.prediction import Predictor
 
 _BATCHES_FOR_STATISTICS = 8
+_ROUGH_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -50,15 +52,21 @@ class FittedRow:
         reads_batch_norm = self.method.reads is None or "batch_norm" in self.method.reads
         return reads_batch_norm and any(isinstance(m, BatchNorm) for m in self.module.modules())
 
-    def predictor(self, count: int | None = None) -> Predictor:
-        """By `count` draws. By default, they are the very draws that the row is scored by."""
+    def predictor(self, count: int | None = None, *, rough: bool = False) -> Predictor:
+        """By `count` draws. By default, they are the very draws that the row is scored by.
+
+        A `rough` one measures BatchNorm statistics on fewer batches. It must decide nothing.
+        """
         count = count or self.context.settings.evaluate.samples
         draws = partial(self.method.draws, self.module, count)
         if self.settings.batch_norm == "running" or not self.draws_vary_in_statistics:
             return self.context.predictor(self.module, draws, count)
 
         epoch = self.context.batches(self.settings).epoch(self.context.seed("statistics"))
-        batches = [inputs for inputs, _ in islice(epoch, _BATCHES_FOR_STATISTICS)]
+        measured = _BATCHES_FOR_STATISTICS
+        if rough:
+            measured = min(measured, math.ceil(_ROUGH_ROWS / self.settings.batch_size))
+        batches = [inputs for inputs, _ in islice(epoch, measured)]
         per_draw = PerDrawStatistics(self.module, lambda: batches)
         return self.context.predictor(self.module, lambda: per_draw.applied_to(draws()), count)
 

@@ -92,7 +92,7 @@ def _trainer(job: Job) -> LoopTrainer:
 
     def validation_nll(module: nn.Module) -> float:
         so_far = FittedRow(module, method, settings, context)
-        predictor = so_far.predictor(settings.validation_samples)
+        predictor = so_far.predictor(settings.validation_samples, rough=settings.keep == "last")
         return context.validation_nll(predictor, settings.validation_average)
 
     return LoopTrainer(

@@ -1,5 +1,7 @@
 """The program that a worker process runs. `messages` describes what it reads and writes."""
 
+import atexit
+import gc
 import logging
 import os
 import pickle
@@ -14,6 +16,7 @@ from spinbench.launch.messages import Done
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # For a quicker exit, as in the command.
     replies = os.fdopen(os.dup(1), "wb")
     # What a plugin prints must not get into the replies.
     os.dup2(2, 1)

@@ -10,6 +10,7 @@ from torch import Tensor, fx
 from torch.overrides import TorchFunctionMode
 
 from spinbench import torch_private
+from spinbench.training.rewrites import CPU_REWRITES
 
 _aten = torch.ops.aten
 _ARITHMETIC = {_aten.add.Tensor, _aten.sub.Tensor, _aten.mul.Tensor, _aten.div.Tensor}
@@ -29,6 +30,7 @@ class Trace:
 def trace(function: Callable[..., Tensor], arguments: Sequence[Tensor]) -> Trace:
     """Calls the function once and undoes the call. Raises if a graph could not stand for it."""
     device, undo = arguments[0].device, _Undo()
+    rewrites = CPU_REWRITES if device.type == "cpu" else {}
 
     def watched(*given: Tensor) -> Tensor:
         with _NoCopiesToPython(), undo:
@@ -39,7 +41,7 @@ def trace(function: Callable[..., Tensor], arguments: Sequence[Tensor]) -> Trace
             torch.random.fork_rng([device] if device.type == "cuda" else []),
             torch_private.unvalidated_distributions(),
         ):
-            recorded = torch_private.record_operations(watched, arguments)
+            recorded = torch_private.record_operations(watched, arguments, rewrites)
     finally:
         undo.restore()
     return _with_everything_as_arguments(recorded, device)
