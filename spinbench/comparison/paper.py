@@ -15,7 +15,7 @@ _MARKS = {
     "data-dependent": ("*", "the prior has seen the training data"),
     "shortened": ("s", "training was cut short"),
     "still improving": ("i", "the ELBO was still improving when the fit ended"),
-    "unconverged": ("u", "unconverged: the sampler's chains disagree"),
+    "unconverged": ("u", "unconverged: the sampler's chains disagree, or run too hot"),
     "chance-level": ("c", "chance-level predictions"),
     "negative-kl": ("n", "negative KL, so the prior is probably not normalised"),
     "incomplete": ("m", "some seeds are missing or failed"),

@@ -43,13 +43,17 @@ def _crps(outputs: Tensor, targets: Tensor) -> Tensor:
     """E|X - y| - E|X - X'| / 2, in closed form for each pair of components."""
     means, stds = outputs.double().unbind(-1)
     to_target = _expected_magnitude(means - targets, stds).mean(0)
-    within = sum(
-        _expected_magnitude(means - mean, torch.hypot(stds, std)).mean(0)
-        for mean, std in zip(means, stds, strict=True)
-    )
-    return to_target - within / (2 * len(outputs))
+    variances = stds.square()
+    # Half of the sum over all pairs: each component with itself, and then with the later ones.
+    within = stds.sum(0) / math.sqrt(math.pi)
+    for later in range(1, len(outputs)):
+        spread = (variances[later:] + variances[later - 1]).sqrt_()
+        within += _expected_magnitude(means[later:] - means[later - 1], spread).sum(0)
+    return to_target - within / len(outputs) ** 2
 
 
 def _expected_magnitude(mean: Tensor, std: Tensor) -> Tensor:
-    z = mean / (std * math.sqrt(2))
-    return std * math.sqrt(2 / math.pi) * torch.exp(-z.square()) + mean * z.erf()
+    """E|X| for X ~ N(mean, std²)."""
+    z = (mean / std).div_(math.sqrt(2))
+    bell = z.square().neg_().exp_().mul_(math.sqrt(2 / math.pi))
+    return bell.mul_(std).addcmul_(mean, z.erf_())

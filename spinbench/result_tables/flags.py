@@ -6,12 +6,13 @@ from spinbench.store.records import Chance
 
 FLAGS = {
     "shortened": "training was cut short, so the figures are a trial's",
-    "unconverged": "the sampler's chains disagree (R-hat is too high)",
+    "unconverged": "the sampler's chains disagree, or run too hot",
     "chance-level": "the predictions are no better than ignoring the inputs",
     "negative-kl": "the KL is negative, so the prior's density is probably not normalised",
 }
 
 _MOST_TYPICAL_R_HAT, _MOST_WORST_R_HAT = 1.1, 1.5
+_MOST_HEAT = 1.25
 # How much better than chance a fit has to be: a share of chance's error rate, NLL or RMSE.
 _ERROR_RATE_GAIN, _NLL_GAIN, _RMSE_GAIN = 0.1, 0.02, 0.02
 # In sds of the targets. Guessing their distribution scores 0.56 if it is Gaussian, less if skewed.
@@ -36,7 +37,10 @@ def flags_of(
 
 def _is_unconverged(metrics: Mapping[str, float]) -> bool:
     worst = metrics.get("r_hat", 1)
-    return metrics.get("r_hat_median", worst) > _MOST_TYPICAL_R_HAT or worst > _MOST_WORST_R_HAT
+    typical = metrics.get("r_hat_median", worst)
+    disagree = typical > _MOST_TYPICAL_R_HAT or worst > _MOST_WORST_R_HAT
+    # Chains that are all too hot agree with each other, on the wrong distribution.
+    return disagree or ("r_hat" in metrics and metrics.get("heat", 1) > _MOST_HEAT)
 
 
 def _is_chance_level(metrics: Mapping[str, float], chance: Chance | None) -> bool:

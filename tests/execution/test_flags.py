@@ -41,6 +41,8 @@ def flags(rows):
         ({"r_hat": 1.4, "r_hat_median": 1.05}, None, []),
         ({"r_hat": 1.6, "r_hat_median": 1.05}, None, ["unconverged"]),
         ({"r_hat": 1.3, "r_hat_median": 1.2}, None, ["unconverged"]),
+        ({"r_hat": 1.02, "heat": 3.0}, None, ["unconverged"]),
+        ({"r_hat": 1.02, "heat": 1.1}, None, []),
         ({"kl": -55_234.0, "brier": 1.7}, None, ["chance-level", "negative-kl"]),
         ({"kl": -0.01, "brier": 0.3}, None, []),
         ({"accuracy": 0.11, "nll": 2.3}, TEN_CLASSES, ["chance-level"]),

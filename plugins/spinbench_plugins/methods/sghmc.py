@@ -18,6 +18,7 @@ from spinbench_plugins.methods.samples import ROWS_WATCHED, check_sampling
 from spinbench_plugins.methods.variational import RANDOM_START_STD, noise_from_cpu
 
 _USUAL_DRAWS, _FEWEST_DRAWS, _USUAL_NUMBERS_KEPT = 100, 8, 2**24
+_FEWEST_STEPS, _MOST_STEPS, _ROWS_PER_PASS = 8, 20, 5000
 _BYTES = 4
 # On the full batch, warm-up begins as if there were only this many.
 _FIRST_OBSERVATIONS = 10
@@ -44,7 +45,7 @@ class Sghmc(Method):
     momentum: Annotated[float, Field(ge=0, lt=1)] | None = None
     warmup_share: Annotated[float, Field(gt=0, lt=1)] = 0.3
     cycles: Annotated[int, Field(ge=0, le=10_000)] = 0
-    full_batch_steps: Annotated[int, Field(gt=0, le=10_000)] = 8
+    full_batch_steps: Annotated[int, Field(gt=0, le=10_000)] | None = None
     kept: Annotated[int, Field(gt=0, le=1_000_000)] | None = None
     memory_gb: PositiveFloat = 2.0
 
@@ -105,11 +106,11 @@ class Sghmc(Method):
             chains,
             update=langevin.update,
             after_step=langevin.keep_if_due,
-            steps_per_batch=self.full_batch_steps if full_batch else 1,
+            steps_per_batch=self._steps_per_pass(trainer.observations) if full_batch else 1,
         )
         chains.diagnostics = {
             **chains.eval().mixing(trainer.validation_inputs(ROWS_WATCHED), setup.data),
-            "kinetic_temperature": chains.kinetic_temperature(),
+            "heat": chains.kinetic_temperature() / self.temperature,
         }
 
     def draws(self, module: nn.Module, count: int) -> Iterator[Callable[[Tensor], Tensor]]:
@@ -117,6 +118,11 @@ class Sghmc(Method):
 
     def report(self, module: nn.Module) -> Mapping[str, float | None]:
         return cast(Chains, module).diagnostics
+
+    def _steps_per_pass(self, rows: int) -> int:
+        """On the full batch. Unless `full_batch_steps` says, more where a step is cheap."""
+        affordable = _ROWS_PER_PASS // rows
+        return self.full_batch_steps or min(_MOST_STEPS, max(_FEWEST_STEPS, affordable))
 
     def _draws_to_keep(self, numbers: int) -> int:
         """For each chain. Unless `kept` says, fewer for a larger network."""

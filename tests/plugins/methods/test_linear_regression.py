@@ -96,7 +96,7 @@ def test_sghmc_recovers_the_posterior(options, temperature):
     module, row, mean, covariance = fit(method, epochs=15)
     draws = module.points.flatten(0, 1)[:, :3].numpy()
     assert_matches(draws, mean, temperature * covariance, 0.15)
-    assert row.kinetic_temperature == pytest.approx(temperature, rel=0.1)
+    assert row.heat == pytest.approx(1, abs=0.1)
 
 
 def test_mean_field_recovers_the_mean_with_variances_that_are_too_small():
