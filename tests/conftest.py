@@ -49,6 +49,21 @@ def real_data():
     return _REAL_DATA
 
 
+@pytest.fixture(scope="session")
+def contest_data(real_data, tmp_path_factory):
+    """The real data, with made-up training files for Fashion-MNIST, which the folder may lack."""
+    from support.files import labelled_images, write_idx
+
+    folder = tmp_path_factory.mktemp("data")
+    for each in real_data.iterdir():
+        if each.name != "fashion-mnist":
+            (folder / each.name).symlink_to(each)
+    write_idx(folder / "fashion-mnist", "train", *labelled_images(200, seed=0))
+    for file in real_data.glob("fashion-mnist/t10k-*"):
+        (folder / "fashion-mnist" / file.name).symlink_to(file)
+    return folder
+
+
 @dataclass
 class Outcome:
     status: int

@@ -29,6 +29,23 @@ def test_the_speed_benchmark_runs():
         assert min(times) > 0
 
 
+@pytest.mark.slow
+def test_the_race_with_numpyro_runs():
+    command = [sys.executable, ROOT / "benchmarks/speed/small.py", "--rounds", "1", "--steps", "5"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    times = re.findall(r"^\| (?:spinbench|NumPyro) \| ([\d.]+) ", printed, re.M)
+    assert [float(each) > 0 for each in times] == [True] * 4
+
+
+@pytest.mark.slow
+def test_the_benchmark_of_the_command_runs(real_data, monkeypatch):
+    monkeypatch.setenv("SPINBENCH_DATA", str(real_data))
+    command = [sys.executable, ROOT / "benchmarks/speed/command.py", "--epochs", "1"]
+    outcome = subprocess.run([*command, "--limit", "200"], capture_output=True, text=True)
+    assert "times as fast" in outcome.stdout, outcome.stderr
+    assert outcome.stderr.count("Everything is cached") == 1
+
+
 def test_the_scale_benchmark_runs():
     command = [sys.executable, ROOT / "benchmarks/scale.py", "--stages", "200", "--entries", "20"]
     outcome = subprocess.run(command, capture_output=True, text=True, check=True)

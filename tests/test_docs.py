@@ -36,9 +36,9 @@ def blocks(page):
         if blocks(page)
     ],
 )
-def test_the_examples_run(page, cli, real_data, monkeypatch):
-    monkeypatch.setenv("SPINBENCH_DATA", str(real_data))
-    Path("data").symlink_to(real_data)
+def test_the_examples_run(page, cli, contest_data, monkeypatch):
+    monkeypatch.setenv("SPINBENCH_DATA", str(contest_data))
+    Path("data").symlink_to(contest_data)
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     namespace = {}
     for language, text in blocks(page):

@@ -152,7 +152,9 @@ class Contest:
 def contest_of(tables: Sequence[Table]) -> Contest:
     entered: dict[str, dict[str, Table]] = {}
     for table in tables:
-        if table.example.partial or table.shortened or table.example.settings.train_share < 1:
+        entry = table.example
+        share = rules.CONTEST_TRAIN_SHARES.get(entry.plugins.task.name)
+        if entry.partial or table.shortened or entry.settings.train_share != share:
             continue
         for method in {_contest_method(standing) for standing in table.ranked} - {""}:
             by_benchmark = entered.setdefault(method, {})

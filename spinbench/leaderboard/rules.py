@@ -10,9 +10,9 @@ SETTLED_SEEDS = 5
 
 CONTEST = "standard"
 """The suite whose entries answer the question on the site's first screen."""
-SUITE_TO_ENTER = "mnist-elbo"
-"""Where the site sends a newcomer while the contest has no entries."""
 CONTEST_BENCHMARKS, CONTEST_SEEDS = 5, 10
+CONTEST_TRAIN_SHARES = {"uci": 1.0, "mnist": 0.04, "fashion-mnist": 0.04}
+"""Its tasks, and how much of their training data it uses."""
 CONTEST_BASELINES = {"dense": "the plain network", "ensemble": "the ensemble"}
 
 DISQUALIFYING_FLAGS = ("chance-level", "negative-kl")

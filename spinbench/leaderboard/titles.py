@@ -66,7 +66,8 @@ def short_titles(benchmarks: Sequence[str]) -> list[str]:
 def _data_title(task: str, benchmark: str, train_share: float) -> str:
     title = TASKS.get(task, task)
     for key, value in _options(benchmark, 0):
-        title += f" {value}" if key == "dataset" else f", {key.replace('_', ' ')} {value}"
+        is_part_of_the_name = key in ("dataset", "prior")
+        title += f" {value}" if is_part_of_the_name else f", {key.replace('_', ' ')} {value}"
     return title if train_share == 1 else f"{title} ({100 * train_share:g} % of the training rows)"
 
 
@@ -165,4 +166,15 @@ def entry_title(standing: Standing, name: str | None = None) -> str:
 def _options(benchmark: str, part: int) -> list[tuple[str, str]]:
     """The options in one part of a benchmark's name, "task / model / protocol / variant"."""
     parts = benchmark.split(" / ")
-    return re.findall(r"(\S+?)=(\S+)", parts[part]) if part < len(parts) else []
+    found = re.findall(r"(\S+?)=(\{[^{}]*\}|\S+)", parts[part]) if part < len(parts) else []
+    return [(key, _plugin_in_words(value)) for key, value in found]
+
+
+def _plugin_in_words(value: str) -> str:
+    """A plugin's table as "Gaussian (std 5.0)". Any other value stays as it is."""
+    pairs = dict(re.findall(r'"(\w+)": "?([^",}]*)', value))
+    name = pairs.pop("name", None)
+    if name is None:
+        return value
+    options = ", ".join(map(" ".join, pairs.items()))
+    return f"{PRIORS.get(name, name)} ({options})" if options else PRIORS.get(name, name)

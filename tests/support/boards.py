@@ -91,5 +91,7 @@ def made_up_contest(levels, baselines, seeds=10):
                 "data.test": f"{number:064}",
                 "fit_keys": [key for key in entry["fit_keys"] if key not in unread],
             }
+            if not task.startswith("uci"):
+                changes["settings.train_share"] = 0.04
             entries.append(changed(entry, changes))
     return entries

@@ -9,6 +9,8 @@ from safetensors.torch import load_file
 
 import spinbench
 from spinbench.training import compiling
+from spinbench.training.rewrites import CPU_REWRITES
+from spinbench.training.tracing import trace
 from spinbench_plugins.methods.flipout import FlipoutNetwork
 from support.suites import PRIORS, records, stages, untimed, write_plugin, write_suite
 
@@ -57,13 +59,17 @@ SMALL = {
 }
 
 
-def test_every_prior_compiles_under_mean_field_and_the_sampler(cli, graphs, caplog):
+def suite_of_every_prior():
     with_density = [name for name in PRIORS if name != "spike-and-slab"]
     sampled = [
         f'{{ name = "{name}", method = {{ name = "sghmc", chains = 2 }} }}' for name in with_density
     ]
     priors = f"[{', '.join([*map(json.dumps, PRIORS), *sampled])}]"
-    assert_compiling_changes_nothing(cli, write_suite(priors=priors, **SMALL))
+    return write_suite(priors=priors, **SMALL)
+
+
+def test_every_prior_compiles_under_mean_field_and_the_sampler(cli, graphs, caplog):
+    assert_compiling_changes_nothing(cli, suite_of_every_prior())
     assert "cannot be compiled" not in caplog.text
     trainings = [r for r in records() if r["training"]]
     assert sum(graphs) == 2 * sum(len(r["training"][0]["epochs"]) for r in trainings)
@@ -123,6 +129,30 @@ def test_machine_code_agrees_too(cli, device, caplog):
     assert_compiling_changes_nothing(cli, suite, device, 2e-4 if device == "cpu" else 1e-2)
     assert "cannot be compiled" not in caplog.text
     assert all(record["environment"]["compiled"] for record in records(kind="fit"))
+
+
+@pytest.mark.slow
+def test_machine_code_agrees_for_every_prior(cli, caplog):
+    assert_compiling_changes_nothing(cli, suite_of_every_prior())
+    assert "cannot be compiled" not in caplog.text
+    assert all(record["environment"]["compiled"] for record in records(kind="fit"))
+
+
+def test_a_rewritten_tanh_keeps_its_digits_at_every_size():
+    x = torch.logspace(-20, 3, 5000)
+    x = torch.cat([x, -x, torch.tensor([0.0, torch.inf, -torch.inf])])
+    rewritten = CPU_REWRITES[torch.ops.aten.tanh.default](x)
+    torch.testing.assert_close(rewritten.double(), x.double().tanh(), atol=0, rtol=2e-6)
+
+
+@pytest.mark.parametrize("sizes", [(1, 3, 4), (5, 1, 4), (5, 3, 1), (5, 3, 4)])
+def test_a_traced_product_calls_the_library_only_for_two_matrices(sizes):
+    rows, inner, columns = sizes
+    given = [torch.randn(rows, inner), torch.randn(columns, inner), torch.randn(columns)]
+    traced = trace(torch.nn.functional.linear, given)
+    assert ("addmm" in traced.graph.code) == (1 not in sizes)
+    expected = given[0] @ given[1].T + given[2]
+    torch.testing.assert_close(traced.graph(*given, *traced.captured), expected)
 
 
 def test_a_long_stage_compiles_unasked_and_resumes_to_the_same_result(cli, graphs, monkeypatch):

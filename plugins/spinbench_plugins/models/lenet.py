@@ -2,6 +2,7 @@ from torch import nn
 
 from spinbench import DataInfo, Model
 from spinbench_plugins.models.requirements import image_shape
+from spinbench_plugins.models.resnet20 import ChannelsLast
 
 
 class Lenet(Model):
@@ -16,9 +17,10 @@ class Lenet(Model):
         channels, height, width = image_shape(data, "lenet", smallest=4)
         padding = 2 if min(height, width) < 12 else 0
         rows, columns = ((side // 2 + 2 * padding - 4) // 2 for side in (height, width))
-        return nn.Sequential(
-            *(nn.Conv2d(channels, 6, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
-            *(nn.Conv2d(6, 16, 5, padding=padding), nn.ReLU(), nn.MaxPool2d(2)),
+        # Pooling before ReLU is the same function as after it, on a quarter of the values.
+        return ChannelsLast(
+            *(nn.Conv2d(channels, 6, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()),
+            *(nn.Conv2d(6, 16, 5, padding=padding), nn.MaxPool2d(2), nn.ReLU()),
             nn.Flatten(),
             *(nn.Linear(16 * rows * columns, 120), nn.ReLU()),
             *(nn.Linear(120, 84), nn.ReLU()),

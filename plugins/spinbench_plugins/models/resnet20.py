@@ -35,7 +35,8 @@ class ChannelsLast(nn.Sequential):
 
 
 def _to_channels_last(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-    return inputs[0].contiguous(memory_format=torch.channels_last)
+    # `contiguous` would leave an image of one channel as it is, since it fits either layout.
+    return inputs[0].to(memory_format=torch.channels_last)
 
 
 class ResidualBlock(nn.Module):

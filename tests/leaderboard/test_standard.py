@@ -1,0 +1,74 @@
+"""The suite of the contest."""
+
+import math
+import tomllib
+from pathlib import Path
+
+import pytest
+import torch
+
+import spinbench
+from spinbench.hashing import digest
+from spinbench.leaderboard import rules
+from spinbench.leaderboard.board import read_board
+from spinbench.leaderboard.contest import contest_of
+from spinbench.leaderboard.standings import rank_entries
+from spinbench.suite.suite import load_suite
+from support.suites import ROOT
+
+WRITTEN = tomllib.loads((ROOT / "suites/standard.toml").read_text("utf-8"))
+LENET_PRIORS = WRITTEN["benchmarks"][-1]["priors"]
+
+
+@pytest.fixture(scope="module")
+def experiments():
+    return load_suite("standard").experiments
+
+
+def test_its_settings_never_change(experiments):
+    """Nor may a default that it leaves unstated. A new setting is left out at its default."""
+    rows = [
+        [row.benchmark, row.label, row.seed, row.sparsity, row.settings.model_dump(mode="json")]
+        + [choice and choice.to_json() for choice in (row.task, row.model, row.method, row.prior)]
+        for row in experiments
+    ]
+    assert digest(rows)[:16] == "PIN"
+
+
+def test_the_board_knows_its_size_and_its_data(experiments):
+    assert len({row.benchmark for row in experiments}) == rules.CONTEST_BENCHMARKS
+    assert len({row.seed for row in experiments}) == rules.CONTEST_SEEDS
+    shares = {(row.task.name, row.settings.train_share) for row in experiments}
+    assert shares == {*rules.CONTEST_TRAIN_SHARES.items()}
+    assert [each for each in LENET_PRIORS if each["name"] != "correlated"] == WRITTEN["priors"]
+
+
+def test_the_ensembles_members_train_as_the_dense_network_does(experiments):
+    for row in (row for row in experiments if row.method.name == "ensemble"):
+        assert dict(row.settings.dense).items() - dict(row.settings.fit).items() == {
+            ("checkpoint", None)
+        }
+
+
+@pytest.mark.parametrize("label", ["gaussian", "laplace", "student-t", "scale-mixture"])
+def test_the_matched_priors_have_one_variance(label):
+    (options,) = ({**each} for each in WRITTEN["priors"] if each["label"] == label)
+    del options["label"]
+    prior = spinbench.prior(options.pop("name"), **options)
+    bnn = spinbench.bayesianize(torch.nn.Linear(50, 1, bias=False).double(), prior)
+    # By quadrature, with w = sinh(u) / 100 so as to reach far into the tails.
+    u = torch.linspace(-16, 16, 20_001, dtype=torch.float64)
+    w = u.sinh() / 100
+    density = prior.log_prob(w[:, None].expand(-1, 50), bnn.state())[:, 0].exp()
+    assert math.isclose(torch.trapezoid(w**2 * density, w), 2 / 50, rel_tol=1e-3)
+
+
+def test_a_trial_of_it_runs_and_does_not_count_as_the_contest(cli, contest_data):
+    smaller = ["--epochs", "1", "--limit", "60", "--set", "fit.passes=1", "--set", "seeds=[0,1]"]
+    smaller += ["--set", "dense.passes=1", "--set", "evaluate.samples=2", "--set", "shifts=[]"]
+    chosen = ["--only", "label=dense,gaussian,sghmc: gaussian"]
+    cli.run("standard", "--data", contest_data, *smaller, *chosen)
+    cli("leaderboard", "add", "out", "--board", "board")
+    entries = list(read_board(Path("board")).values())
+    assert len(entries) == 15
+    assert not contest_of(rank_entries(entries)).divisions
