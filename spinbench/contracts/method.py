@@ -51,11 +51,13 @@ class Trainer(Protocol):
         update: Update | None = None,
         after_step: Callable[[int, int], None] | None = None,
         steps_per_batch: int = 1,
+        rate_share: float = 1.0,
     ) -> None:
         """Minimise the mean NLL plus `penalty()`. The parameters in `scales` get `scale_lr`.
 
         An `update` takes the place of the loss and the optimiser, and its last epoch is kept.
-        `after_step(step, steps)` is called after each step, of either kind.
+        `after_step(step, steps)` is called after each step, of either kind. `rate_share`
+        multiplies the learning rates, as a second training from a first one's optimum may need.
         """
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:

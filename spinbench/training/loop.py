@@ -47,6 +47,8 @@ class Objective:
     update: Update | None = None
     """A method's own step, in place of the loss and the optimiser."""
     steps_per_batch: int = 1
+    rate_share: float = 1.0
+    """Multiplies every learning rate."""
 
 
 @dataclass
@@ -121,7 +123,7 @@ class Loop:
             step = MethodStep(module, objective.update, steps)
         else:
             optimizer = ScheduledOptimizer(
-                module, settings, steps, objective.scales, objective.scale_lr
+                module, settings, steps, objective.scales, objective.scale_lr, objective.rate_share
             )
             likelihood, warmup = likelihood_of(self.batches.info), objective.penalty_warmup * steps
             step = GradientStep(module, likelihood, objective.penalty, optimizer, warmup)

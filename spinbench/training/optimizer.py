@@ -25,18 +25,19 @@ class ScheduledOptimizer:
         total_steps: int,
         scales: Iterable[Tensor] = (),
         scale_lr: float | None = None,
+        rate_share: float = 1.0,
     ) -> None:
         scale_ids = {id(parameter) for parameter in scales}
         trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
         groups: list[dict[str, Any]] = [
             {
                 "params": [p for p in trained if id(p) not in scale_ids],
-                "peak_lr": settings.lr,
+                "peak_lr": settings.lr * rate_share,
                 "weight_decay": settings.weight_decay,
             },
             {
                 "params": [p for p in trained if id(p) in scale_ids],
-                "peak_lr": scale_lr or settings.lr,
+                "peak_lr": (scale_lr or settings.lr) * rate_share,
                 "weight_decay": 0.0,
             },
         ]

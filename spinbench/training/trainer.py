@@ -35,6 +35,7 @@ class LoopTrainer:
         update: Update | None = None,
         after_step: Callable[[int, int], None] | None = None,
         steps_per_batch: int = 1,
+        rate_share: float = 1.0,
     ) -> None:
         if update and (penalty or scales):
             raise ValueError(
@@ -50,6 +51,7 @@ class LoopTrainer:
             update=update,
             after_step=after_step,
             steps_per_batch=steps_per_batch,
+            rate_share=rate_share,
         )
         self.run_loop(module, objective)
 

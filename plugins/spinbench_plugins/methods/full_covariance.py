@@ -10,6 +10,7 @@ from spinbench import BayesianNetwork, FitSetup, InputError, Method, State, Trai
 from spinbench_plugins.methods.variational import (
     Variational,
     accept_first_release_state,
+    kl_penalty,
     require_at_most,
     require_gaussian_draws,
     start_posterior,
@@ -17,13 +18,15 @@ from spinbench_plugins.methods.variational import (
 )
 
 _KL_DRAWS = 10
+# At its full rates, the second fit would first throw away the optimum that it starts from.
+_SECOND_RATE_SHARE = 0.1
 
 
 class FullCovariance(Variational, Method):
     """Variational inference with one Gaussian over all the weights.
 
     With `from_mean_field`, it first fits mean field for `fit.epochs`, and then goes on from there
-    for as many again.
+    for as many again, at lower rates.
     """
 
     version = "1"
@@ -56,11 +59,12 @@ class FullCovariance(Variational, Method):
 
     def fit(self, module: nn.Module, setup: FitSetup, trainer: Trainer) -> None:
         bnn = cast(FullCovarianceNetwork, module)
-        if self.from_mean_field:
-            bnn.diagonal_only = True
-            super().fit(module, setup, trainer)
-            bnn.diagonal_only = False
+        bnn.diagonal_only = self.from_mean_field
         super().fit(module, setup, trainer)
+        if self.from_mean_field:
+            bnn.diagonal_only = False
+            penalty, scales = kl_penalty(bnn, setup, trainer), bnn.scale_parameters()
+            trainer.train(bnn, penalty=penalty, scales=scales, rate_share=_SECOND_RATE_SHARE)
 
 
 class FullCovarianceNetwork(BayesianNetwork):

@@ -27,13 +27,8 @@ class Variational:
             raise InputError('a joint density has no KL for each tensor. Set fit.kl = "sum".')
 
     def fit(self, module: nn.Module, setup: FitSetup, trainer: Trainer) -> None:
-        bnn, settings = cast(BayesianNetwork, module), setup.settings
-        divisor = trainer.observations if settings.kl == "sum" else settings.batch_size
-        trainer.train(
-            bnn,
-            penalty=lambda: bnn.kl(settings.kl) * (settings.kl_weight / divisor),
-            scales=bnn.scale_parameters(),
-        )
+        bnn = cast(BayesianNetwork, module)
+        trainer.train(bnn, penalty=kl_penalty(bnn, setup, trainer), scales=bnn.scale_parameters())
 
     def draws(self, module: nn.Module, count: int) -> Iterator[Callable[[Tensor], Tensor]]:
         for _ in range(count):
@@ -43,6 +38,13 @@ class Variational:
         # Averaged because some priors estimate their KL from draws.
         values = [cast(BayesianNetwork, module).kl().item() for _ in range(_REPORTED_KL_REPEATS)]
         return {"kl": sum(values) / _REPORTED_KL_REPEATS}
+
+
+def kl_penalty(bnn: BayesianNetwork, setup: FitSetup, trainer: Trainer) -> Callable[[], Tensor]:
+    """The KL term that `[fit]` asks for, to be added to a batch's mean NLL."""
+    settings = setup.settings
+    divisor = trainer.observations if settings.kl == "sum" else settings.batch_size
+    return lambda: bnn.kl(settings.kl) * (settings.kl_weight / divisor)
 
 
 def start_posterior(
