@@ -12,7 +12,7 @@ from spinbench.store.records import Failure
 _DIVERGENCE_HINTS = {
     "dense": "Lower dense.lr.",
     "prune": "Lower finetune.lr.",
-    "fit": "Lower fit.lr, or widen the prior: a narrow one is too stiff for SGD.",
+    "fit": "Lower fit.lr (a sampler's step_size), or widen the prior: a narrow one is too stiff.",
     "tune": "List lower rates or wider priors under tune.",
     "evaluate": "Check the fit's learning rate, and the data for extreme values.",
 }

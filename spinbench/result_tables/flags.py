@@ -12,7 +12,7 @@ FLAGS = {
 }
 
 _MOST_TYPICAL_R_HAT, _MOST_WORST_R_HAT = 1.1, 1.5
-_MOST_HEAT = 1.25
+_MOST_HEAT = 1.15
 # How much better than chance a fit has to be: a share of chance's error rate, NLL or RMSE.
 _ERROR_RATE_GAIN, _NLL_GAIN, _RMSE_GAIN = 0.1, 0.02, 0.02
 # In sds of the targets. Guessing their distribution scores 0.56 if it is Gaussian, less if skewed.

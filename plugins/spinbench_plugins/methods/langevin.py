@@ -11,6 +11,9 @@ BAOAB splitting, which is exact for a Gaussian at any stable step):
 Each number has its own h = step size / √curvature, which is the same as giving it that mass. At
 equilibrium, the mean squared gradient is the curvature times the temperature. It is estimated
 during warm-up and then frozen. With minibatches it includes their noise, which shrinks h to match.
+
+Under a hierarchical prior h may still shrink later, but never grow. That dies away as the chain
+meets its stiffest regions.
 """
 
 import math
@@ -32,6 +35,9 @@ _MEMORY_SHARE, _SHORTEST_MEMORY = 0.1, 10
 # A gradient is cut off at this many times its usual size. Otherwise one step into a region far
 # stiffer than warm-up saw would throw a chain out for good.
 _LARGEST_GRADIENT = 10.0
+# A prior's own scales change the curvature by orders of magnitude as they move. Under such a prior,
+# a gradient this many times its usual size shortens that number's step, after warm-up too.
+_GRADIENT_THAT_SHORTENS = 6.0
 # Above this many numbers a step is bound by arithmetic, and one chain at a time is as fast.
 _MOST_NUMBERS_BATCHED = 20_000
 
@@ -103,6 +109,7 @@ class Langevin:
 
     def __init__(self, chains: Chains, dynamics: Dynamics, example: tuple[Tensor, Tensor]) -> None:
         self._chains, self._dynamics = chains, dynamics
+        self._is_hierarchical = chains.posterior.noise_index > len(chains.bnn.mean)
         self._batched = self._can_batch(*example)
 
     def update(self, inputs: Tensor, targets: Tensor, step: Tensor, steps: int) -> Tensor:
@@ -141,6 +148,8 @@ class Langevin:
         # In warm-up, this also bounds the friction from below, so that chains settle sooner.
         forgetting = (progress - dynamics.warmup_share < 0) / memory
         squared.lerp_(gradient.square().add_(_LEAST_CURVATURE * temperature), forgetting)
+        if self._is_hierarchical:
+            squared.copy_(torch.maximum(squared, gradient.square() / _GRADIENT_THAT_SHORTENS**2))
 
         # h is length times unit.
         cycle = (1 + torch.cos(math.pi * dynamics.phase(progress))) / 2
