@@ -138,7 +138,7 @@ def test_a_hierarchical_prior_predicts_as_under_numpyros_nuts():
         task='"wave"',
         model='{ name = "mlp", hidden = [4], activation = "tanh", batch_norm = false }',
         priors='[{ name = "ard", per = "layer" }]',
-        methods='[{ name = "sghmc", chains = 32, full_batch_steps = 1 }]',
+        methods='[{ name = "sghmc", chains = 32, full_batch_steps = 2 }]',
         fit='{ epochs = 10, passes = 4000, start = "random" }',
     )
     spinbench.run(suite, "out", progress=False)
