@@ -47,7 +47,9 @@ def main() -> None:
         cached = seconds(run)
     ours, theirs = whole / options.epochs, statistics.fmean([before, after])
     print(f"bayesian-torch: {before:.1f} and {after:.1f} s an epoch")
-    print(f"spinbench: {whole:.1f} s in all, {ours:.2f} s an epoch, {theirs / ours:.1f} times as fast")
+    print(
+        f"spinbench: {whole:.1f} s in all, {ours:.2f} s an epoch, {theirs / ours:.1f} times as fast"
+    )
     print(f"The same command again, with everything cached: {cached:.1f} s")
 
 

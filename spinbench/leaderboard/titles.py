@@ -51,9 +51,10 @@ def counted(count: int | str, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
-def data_title(entry: Entry) -> str:
+def data_title(entry: Entry, with_share: bool = True) -> str:
     """Such as "UCI yacht". The options are those that the suite changed."""
-    return _data_title(entry.plugins.task.name, entry.benchmark, entry.settings.train_share)
+    share = entry.settings.train_share if with_share else 1
+    return _data_title(entry.plugins.task.name, entry.benchmark, share)
 
 
 def short_titles(benchmarks: Sequence[str]) -> list[str]:

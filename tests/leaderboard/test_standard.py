@@ -32,7 +32,7 @@ def test_its_settings_never_change(experiments):
         + [choice and choice.to_json() for choice in (row.task, row.model, row.method, row.prior)]
         for row in experiments
     ]
-    assert digest(rows)[:16] == "PIN"
+    assert digest(rows)[:16] == ""
 
 
 def test_the_board_knows_its_size_and_its_data(experiments):
