@@ -27,6 +27,7 @@ _TITLES = {
     **rules.COLUMNS,
     "nll": "NLL",
     "nll_scaled": "NLL, scaled",
+    "coverage95": "95 % coverage",
     "kl": "KL",
     "elbo": "ELBO",
     "active_share": "Active",
@@ -88,6 +89,7 @@ def stacked(entries: Sequence[Entry], per: str, **arguments: Sequence[str]) -> R
     An entry that has no such setting stands in every comparison.
     """
     values = [entry.plugins.task.options.get(per, entry.fit_value(per)) for entry in entries]
+    values = [value["name"] if isinstance(value, dict) else value for value in values]
     body = []
     for value in sorted(set(values) - {None}):
         own = [

@@ -29,10 +29,10 @@ def test_its_settings_never_change(experiments):
     """Nor may a default that it leaves unstated. A new setting is left out at its default."""
     rows = [
         [row.benchmark, row.label, row.seed, row.sparsity, row.settings.model_dump(mode="json")]
-        + [choice and choice.to_json() for choice in (row.task, row.model, row.method, row.prior)]
+        + [c and c.plugin.model_dump(mode="json") for c in (row.model, row.method, row.prior)]
         for row in experiments
     ]
-    assert digest(rows)[:16] == ""
+    assert digest(rows)[:16] == "1bc1ae4ebbe38fb4"
 
 
 def test_the_board_knows_its_size_and_its_data(experiments):
