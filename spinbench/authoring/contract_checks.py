@@ -130,6 +130,7 @@ class _ShortTrainer:
         update: Update | None = None,
         after_step: Callable[[int, int], None] | None = None,
         steps_per_batch: int = 1,
+        rate_share: float = 1.0,
     ) -> None:
         if update:
             module.train()

@@ -66,7 +66,7 @@ def assert_matches(draws, mean, covariance, tolerance):
     assert np.abs(np.cov(whitened) - np.eye(3)).max() < tolerance
 
 
-@pytest.mark.parametrize(("from_mean_field", "epochs"), [("false", 20), ("true", 10)])
+@pytest.mark.parametrize(("from_mean_field", "epochs"), [("false", 20), ("true", 40)])
 def test_full_covariance_recovers_the_posterior_and_the_kl(from_mean_field, epochs):
     method = f'{{ name = "full-covariance", from_mean_field = {from_mean_field} }}'
     module, row, mean, covariance = fit(method, epochs=epochs)
