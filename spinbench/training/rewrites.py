@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# Below this, the exponential form of tanh cancels its own digits, and four terms of the series do.
+# Below this, tanh's exponential form loses digits, and four terms of its series are enough.
 _SERIES_BELOW = 0.125
 
 
