@@ -1,5 +1,6 @@
 """Every use of a name that torch keeps private. Check this file when torch is upgraded."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -105,6 +106,7 @@ def compile_graph(graph: fx.GraphModule, examples: Sequence[Tensor]) -> Callable
     """Machine code for a graph, which torch keeps on disk for later runs."""
     from torch import _inductor
 
+    logging.getLogger("torch.utils.cpp_extension").addFilter(_is_news)
     options = {
         # The compiler's own random numbers are far slower on a CPU than torch's.
         "fallback_random": True,
@@ -114,6 +116,11 @@ def compile_graph(graph: fx.GraphModule, examples: Sequence[Tensor]) -> Callable
     with torch.no_grad():
         compiled: Callable[..., Tensor] = _inductor.compile(graph, list(examples), options)
     return compiled
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A CUDA build of torch warns that there is no GPU, even while it compiles for the CPU."""
+    return not record.getMessage().startswith("No CUDA runtime is found")
 
 
 @contextmanager
