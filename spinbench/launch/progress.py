@@ -3,6 +3,7 @@
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Self
 
@@ -12,6 +13,7 @@ from rich.table import Column
 
 from spinbench.contracts.hooks import StageEvent
 from spinbench.execution.plan import Stage
+from spinbench.launch.time_left import TimeLeft
 
 _SECONDS_BETWEEN_LINES = 10.0
 _EPOCH_VALUES = {"nll": "NLL", "kl": "KL", "validation_nll": "val NLL"}
@@ -27,7 +29,7 @@ class Progress:
         self._epochs_left = {stage.key: stage.epochs for stage in stages}
         self._epochs_done = 0
         self._lock = threading.Lock()
-        self._began = self._last_line = time.monotonic()
+        self._estimate, self._last_line = TimeLeft(), time.monotonic()
         self._running: dict[str, bars.TaskID] = {}
         self._last_epoch: dict[str, str] = {}
         self._console = Console(file=sys.stderr, markup=False, highlight=False, emoji=False)
@@ -61,6 +63,7 @@ class Progress:
 
     def _show(self, event: StageEvent) -> None:
         if event.type == "started":
+            self._estimate.stage_started(self._benchmark(event.key), time.monotonic())
             if event.key not in self._running:
                 bar = self._bars.add_task(event.title, total=event.epochs or None, note="")
                 self._running[event.key] = bar
@@ -74,6 +77,7 @@ class Progress:
 
     def _epoch(self, event: StageEvent) -> None:
         self._epochs_done += 1
+        self._estimate.epoch_ended(self._benchmark(event.key))
         if event.key in self._epochs_left:
             self._epochs_left[event.key] = event.epochs - event.epoch
         values = {name: value for name, value in event.values.items() if value or name != "kl"}
@@ -118,11 +122,13 @@ class Progress:
         return f"{len(self._stages) - len(self._epochs_left)}/{len(self._stages)}"
 
     def _time_left(self) -> str:
-        epochs = sum(self._epochs_left.values())
-        if not (self._epochs_done and epochs):
-            return ""
-        seconds = round((time.monotonic() - self._began) / self._epochs_done * epochs)
-        return f"about {seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02} left"
+        epochs = Counter[str]()
+        for key, left in self._epochs_left.items():
+            epochs[self._benchmark(key)] += left
+        return self._estimate.in_words(epochs, time.monotonic())
+
+    def _benchmark(self, key: str) -> str:
+        return self._stages[key].experiment.benchmark if key in self._stages else ""
 
     def _say(self, line: str, style: str | None = None) -> None:
         self._last_line = time.monotonic()
