@@ -40,6 +40,8 @@ def list_row(
             "fit_keys": sorted(FitSettings.model_fields if reads is None else reads),
             "fit_epochs": declared.recipe.fit.epochs,
             "dense_epochs": declared.recipe.dense.epochs,
+            "fit_passes": declared.recipe.fit.passes,
+            "dense_passes": declared.recipe.dense.passes,
         },
     }
     split_by_seed = experiment.task != declared.task

@@ -1,7 +1,7 @@
 """Which entries may be ranked together.
 
 Entries share a table when they have the same *set-up* (data, network and protocol) and agree in the
-*terms* of their fits (length, KL term and draws), as far as their methods have those terms.
+*terms* of their fits (length, KL term, temperature and draws), as far as their methods have them.
 """
 
 from collections.abc import Iterable
@@ -21,11 +21,16 @@ class Terms:
     passes: int | str | None = None
     kl: str | None = None
     kl_weight: float | str | None = None
+    temperature: float | str | None = None
     draws: int | None = None
     shortened: bool | None = None
 
     def stated(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None}
+
+    def for_id(self) -> dict[str, Any]:
+        """Without a temperature of 1, so that tables keep their ids."""
+        return {k: v for k, v in self.stated().items() if (k, v) != ("temperature", 1)}
 
 
 @dataclass
@@ -60,7 +65,7 @@ def like_with_like(entries: Iterable[Entry]) -> list[Group]:
         fitting = [group for group in groups if group.admits(entry, terms)]
         if not fitting:
             with_other_data = sum(group.terms == terms for group in groups)
-            fitting = [Group(digest([set_up, terms.stated(), with_other_data]), terms)]
+            fitting = [Group(digest([set_up, terms.for_id(), with_other_data]), terms)]
             groups += fitting
         for group in fitting:
             group.add(entry)
@@ -105,6 +110,7 @@ def terms_of(entry: Entry) -> Terms:
         passes=passes,
         kl=entry.fit_value("kl"),
         kl_weight=entry.fit_value("kl_weight"),
+        temperature=_temperature(entry) if entry.plugins.prior else None,
         draws=entry.settings.evaluate.samples if entry.plugins.prior else None,
         shortened=entry.shortened if epochs else None,
     )
@@ -115,7 +121,7 @@ def why_apart(entry: Entry, other: Entry) -> list[str]:
     ours, theirs = set_up_of(entry), set_up_of(other)
     own_terms, other_terms = terms_of(entry).stated(), terms_of(other).stated()
     for key in sorted(own_terms.keys() & other_terms.keys() - {"shortened"}):
-        name = "evaluate.samples" if key == "draws" else f"fit.{key}"
+        name = {"draws": "evaluate.samples", "temperature": key}.get(key, f"fit.{key}")
         ours[name], theirs[name] = own_terms[key], other_terms[key]
     reasons = []
     for name in {**ours, **theirs}:
@@ -132,6 +138,17 @@ def why_apart(entry: Entry, other: Entry) -> list[str]:
 def ood_set(run: Run) -> str | None:
     """The fingerprint of the out-of-distribution set that the run's headline AUROC is for."""
     return run.data.get("ood-0")
+
+
+def _temperature(entry: Entry) -> float | str:
+    """A colder posterior is another target, as the ELBO at a lower KL weight is."""
+    method = entry.plugins.method
+    if method.name != "sghmc":
+        return 1.0
+    if "temperature" in entry.tune.get("method", {}):
+        return "tuned"
+    temperature = method.options.get("temperature", 1.0)
+    return temperature if isinstance(temperature, float) else str(temperature)
 
 
 def _scored(data: dict[str, str]) -> dict[str, str]:

@@ -30,14 +30,15 @@ CLASSES = {
 class Reference:
     """The settings of an entry from which a table shows every other entry's difference."""
 
-    method: str
+    methods: tuple[str, ...]
     prior: str | None = None
-    prior_options: dict[str, float] = field(default_factory=dict)
+    prior_options: dict[str, float | str] = field(default_factory=dict)
 
 
 REFERENCES = {
-    "gaussian": Reference("mean-field", "gaussian", {"std": 1.0}),
-    "dense": Reference("dense"),
+    "gaussian": Reference(("mean-field",), "gaussian", {"std": 1.0}),
+    "contest": Reference(("mean-field", "sghmc"), "gaussian", {"std": "fan-in", "gain": 1.4142}),
+    "dense": Reference(("dense",)),
 }
 
 USUAL_REFERENCE = "gaussian"

@@ -135,7 +135,7 @@ def find_reference(entries: Sequence[Entry], name: str) -> Entry | None:
 
     def fits(entry: Entry) -> bool:
         method, prior = entry.plugins.method, entry.plugins.prior
-        if (method.name, prior and prior.name) != (wanted.method, wanted.prior):
+        if method.name not in wanted.methods or (prior and prior.name) != wanted.prior:
             return False
         options = prior.options if prior else {}
         return entry.candidates == 1 and wanted.prior_options.items() <= options.items()

@@ -9,6 +9,7 @@ from spinbench.leaderboard.entry import FORMAT, Entry, Plugins
 from spinbench.leaderboard.privacy import local_paths, message_without_paths, without_paths
 from spinbench.options import Place, parse_options
 from spinbench.result_tables.rows import as_tuned, resolve_row, selected_rows
+from spinbench.settings import TrainingSettings
 from spinbench.store.folder import RunFolder
 from spinbench.store.listing import ListedRow
 
@@ -59,9 +60,16 @@ def _entry(run: RunFolder, rows: Sequence[ListedRow]) -> Entry:
 def _trains_less_than_its_recipe(row: ListedRow) -> bool:
     """A board has no suite to hold an entry against, so it holds it against the recipe."""
     settings, declared = row.settings, row.declared
-    if "epochs" in declared.fit_keys and settings.fit.epochs < declared.fit_epochs:
+    if "epochs" in declared.fit_keys and _is_shorter(
+        settings.fit, declared.fit_epochs, declared.fit_passes
+    ):
         return True
-    return settings.dense.epochs < declared.dense_epochs
+    return _is_shorter(settings.dense, declared.dense_epochs, declared.dense_passes)
+
+
+def _is_shorter(training: TrainingSettings, epochs: int, passes: int | None) -> bool:
+    """Whether it makes fewer passes over the data in all."""
+    return training.epochs * training.passes < epochs * (passes or training.passes)
 
 
 def _seed(run: RunFolder, listed: ListedRow | None, seed: int) -> dict[str, Any]:

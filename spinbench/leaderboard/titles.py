@@ -94,8 +94,12 @@ def objective(table: Table) -> str:
     fits = [s.entry.plugins for s in table.standings if s.entry.plugins.prior]
     if not fits:
         return f"baselines of up to {counted(epochs, 'epoch')}"
-    if len({fit.method.name for fit in fits}) > len({fit.prior and fit.prior.name for fit in fits}):
+    methods = {fit.method.name for fit in fits}
+    if len(methods) > len({fit.prior and fit.prior.name for fit in fits}):
         return "methods of inference"
+    if "sghmc" in methods:
+        names = " and ".join(METHODS.get(name, name) for name in sorted(methods))
+        return names if terms.temperature == 1 else f"{names} at temperature {terms.temperature}"
     if table.example.protocol == "paper":
         if table.shortened:
             return f"the paper's recipe, cut to {counted(epochs, 'epoch')}"
@@ -118,6 +122,8 @@ def conditions(table: Table) -> list[str]:
     if terms.kl_weight is not None:
         term = "the whole KL" if terms.kl == "sum" else "the per-tensor mean KL"
         words.append(f"KL weight {terms.kl_weight} on {term}")
+    if terms.temperature not in (None, 1):
+        words.append(f"temperature {terms.temperature}")
     if terms.draws:
         words.append(counted(terms.draws, "draw"))
     return words

@@ -37,6 +37,9 @@ class Declaration(Record):
     fit_epochs: int
     dense_epochs: int
     """Both as the protocol and the plugins' recipes have them."""
+    fit_passes: int | None = None
+    dense_passes: int | None = None
+    """Likewise. None in the folders of the first release."""
 
 
 class Candidate(Record):

@@ -259,3 +259,12 @@ def test_a_shortened_dense_stage_gets_a_table_of_its_own(cli):
     tables = rank_entries(read_board(Path("leaderboard")).values())
     shortened = [[standing.entry.shortened for standing in table.standings] for table in tables]
     assert shortened == [[False, False], [True, True]]
+
+
+@pytest.mark.parametrize(("passes", "shortened"), [(89, True), (90, False)])
+def test_an_entry_is_shortened_by_its_passes_in_all(cli, passes, shortened):
+    dense = f"{{ epochs = 1, passes = {passes} }}"
+    cli.run(write_suite(priors=None, baselines='["dense"]', dense=dense, ood="[]"), "--limit", "2")
+    cli("leaderboard", "add", "out")
+    (entry,) = read_board(Path("leaderboard")).values()
+    assert entry.shortened is shortened

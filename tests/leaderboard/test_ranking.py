@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from spinbench.leaderboard import titles
 from spinbench.leaderboard.board import read_board
 from spinbench.leaderboard.claims import outdone, summary_of, verdict, widest_findings
 from spinbench.leaderboard.contest import Tally, contest_of
@@ -259,6 +260,31 @@ def test_methods_of_equal_length_share_a_table_and_a_baseline_is_known_by_its_me
     assert len(contest.tables) == 5
     tallies = [division.against_baselines["the ensemble"] for division in contest.divisions]
     assert tallies == [Tally(better=5, worse=0, open=0), Tally(better=0, worse=5, open=0)]
+
+
+def test_a_colder_posterior_has_its_own_table_and_stays_out_of_the_contest():
+    levels = {"sghmc": {"laplace": 0.5, "gaussian": 0.7}}
+    entries = made_up_contest(levels, {"dense": 0.6})
+    colder = {"plugins.method.options.temperature": 0.1, "suite": "study", "label": "cold"}
+    cold = changed(made_up_contest(levels, {})[0], colder)
+    found = tables(*entries, cold)
+    (own,) = (table for table in found if table.terms.temperature == 0.1)
+    assert [standing.name for standing in own.standings] == ["cold", "dense"]
+    assert titles.title(own).endswith(": SGHMC sampling at temperature 0.1")
+    (division,) = contest_of(found).divisions
+    assert [one.name for one in division.contenders] == ["laplace", "dense", "gaussian"]
+
+
+def test_the_contests_gaussian_is_the_reference_under_either_method():
+    levels = {"gaussian": 0.7, "gaussian, wide": 0.5}
+    entries = made_up_contest({"mean-field": levels, "sghmc": levels}, {})
+    for entry in entries:
+        gain = 4.2426 if "wide" in entry["label"] else 1.4142
+        changed(entry, {"plugins.prior.options": {"std": "fan-in", "gain": gain}})
+    for table in tables(*entries):
+        wide, matched = table.standings
+        assert table.references == {"contest": matched}
+        assert wide.against["contest"].mean == pytest.approx(-0.2, abs=0.02)
 
 
 def test_a_trial_of_the_contest_is_not_the_contest():
