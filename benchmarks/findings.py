@@ -17,6 +17,7 @@ from spinbench.leaderboard.entry import Entry
 from spinbench.leaderboard.published import reported_figure
 from spinbench.leaderboard.significance import differences_from
 from spinbench.leaderboard.standings import scores_of
+from spinbench.leaderboard.titles import data_title
 from spinbench.result_tables.statistics import mean_and_margin
 from spinbench.result_tables.summary import spell_estimate
 
@@ -45,10 +46,10 @@ def estimate(entry: Entry, metric: str) -> str:
     return text if len(values) == len(entry.runs) else f"{text} ({len(values)}/{len(entry.runs)})"
 
 
-def name(entry: Entry) -> str:
-    """Its label, with its flags. The page's text says which suites are shortened."""
+def _with_flags(text: str, entry: Entry) -> str:
+    """The page's text says which suites are shortened."""
     flags = [flag for flag in entry.flags if flag != "shortened"]
-    return f"`{entry.label}` ({', '.join(flags)})" if flags else f"`{entry.label}`"
+    return f"{text} ({', '.join(flags)})" if flags else text
 
 
 def differences(entries: Sequence[Entry], label: str) -> list[str]:
@@ -71,7 +72,7 @@ def comparison(
     entries = sorted(
         entries, key=lambda e: (np.mean([r.metrics["nll"] for r in e.finished] or np.inf), e.label)
     )
-    columns = {"Entry": list(map(name, entries))}
+    columns = {"Entry": [_with_flags(f"`{entry.label}`", entry) for entry in entries]}
     for metric in metrics:
         columns[_TITLES[metric]] = [estimate(entry, metric) for entry in entries]
     for metric in published:
@@ -84,22 +85,55 @@ def comparison(
 
 
 def stacked(entries: Sequence[Entry], per: str, **arguments: Sequence[str]) -> Rows:
-    """A comparison for each value of `per`, which is a task option or a `[fit]` key.
-
-    An entry that has no such setting stands in every comparison.
-    """
-    values = [entry.plugins.task.options.get(per, entry.fit_value(per)) for entry in entries]
-    values = [value["name"] if isinstance(value, dict) else value for value in values]
+    """A comparison for each value of `per`. An entry that has no such value stands in every one."""
+    placed = [_place(entry, per) for entry in entries]
     body = []
-    for value in sorted(set(values) - {None}):
-        own = [
-            entry.model_copy(update={"label": entry.label.replace(f" {per}={value}", "")})
-            for entry, its_value in zip(entries, values, strict=True)
-            if its_value in (value, None)
-        ]
+    for value in sorted({value for value, _ in placed} - {None}):
+        own = [entry for its_value, entry in placed if its_value in (value, None)]
         header, *rows = comparison(own, **arguments)
         body += [["" if number else str(value), *row] for number, row in enumerate(rows)]
     return [[per, *header], *body]
+
+
+def _place(entry: Entry, per: str) -> tuple[object, Entry]:
+    """The entry's value of `per`, and the entry without that value in its label.
+
+    `per` is a task option, a `[fit]` key, `train_share`, or `Prior` for the label's last part.
+    """
+    if per == "Prior":
+        label, _, value = entry.label.partition(": ")
+        return value or None, _labelled(entry, label)
+    if per == "train_share":
+        return entry.settings.train_share, entry
+    value = entry.plugins.task.options.get(per, entry.fit_value(per))
+    value = value["name"] if isinstance(value, dict) else value
+    return value, _labelled(entry, entry.label.replace(f" {per}={value}", ""))
+
+
+def _labelled(entry: Entry, label: str) -> Entry:
+    return entry.model_copy(update={"label": label})
+
+
+def across(entries: Sequence[Entry], reference: str) -> Rows:
+    """Each entry's NLL less the reference's, with a column for each benchmark and method."""
+    columns: dict[str, dict[str, str]] = {}
+    for benchmark, method in sorted({(e.benchmark, e.plugins.method.name) for e in entries}):
+        own = [e for e in entries if e.benchmark == benchmark]
+        fitted = [e for e in own if e.plugins.prior and e.plugins.method.name == method]
+        if not fitted:
+            continue
+        own = [_labelled(e, e.label.removeprefix(f"{method}: ")) for e in fitted] + [
+            e for e in own if not e.plugins.prior
+        ]
+        columns[f"{data_title(own[0], with_share=False)}, `{method}`"] = {
+            entry.label: _with_flags(difference or f"NLL {estimate(entry, 'nll')}", entry)
+            for entry, difference in zip(own, differences(own, reference), strict=True)
+        }
+    labels = {label for column in columns.values() for label in column}
+    baselines = {entry.label for entry in entries if not entry.plugins.prior}
+    order = sorted(labels, key=lambda one: (one != reference, one in baselines, one.casefold()))
+    body = [[f"`{one}`", *(column.get(one, "") for column in columns.values())] for one in order]
+    return [["Entry", *columns], *body]
 
 
 def by_task(entries: Sequence[Entry], options: Sequence[str], metric: str) -> Rows:
@@ -121,9 +155,10 @@ def filled(page: str, entries: Sequence[Entry]) -> str:
         arguments = tomllib.loads(f"table = {found[2]}")["table"]
         suites, labels = arguments.pop("suites"), arguments.pop("labels", "")
         chosen = [e for e in entries if e.suite in suites and re.search(labels, e.label)]
-        layout = (
-            by_task if "options" in arguments else stacked if "per" in arguments else comparison
-        )
+        if share := arguments.pop("train_share", None):
+            chosen = [entry for entry in chosen if entry.settings.train_share == share]
+        layouts = {"options": by_task, "per": stacked, "reference": across}
+        layout = next((layouts[key] for key in layouts if key in arguments), comparison)
         header, *body = layout(chosen, **arguments)
         rule = ["---", *["--:"] * (len(header) - 1)]
         lines = (f"| {' | '.join(row)} |\n" for row in (header, rule, *body))

@@ -5,7 +5,7 @@ import shlex
 from scipy import stats
 
 from spinbench.leaderboard.board import read_board
-from support.boards import made_up_entry, write_board
+from support.boards import made_up_contest, made_up_entry, parsed, write_board
 from support.suites import ROOT
 
 filled = runpy.run_path(str(ROOT / "benchmarks/findings.py"))["filled"]
@@ -75,3 +75,13 @@ def test_a_table_agrees_with_scipy_and_shows_a_failed_seed(tmp_path):
     assert b.endswith(f"| **+0.5000 ±{margin:.4f}** |")
     assert "(2/3)" in c
     assert "**" not in c
+
+
+def test_a_table_across_the_contest_pairs_each_method_with_its_own_reference():
+    levels = {"mean-field": {"gaussian": 1.0, "ard": 1.5}, "sghmc": {"gaussian": 3.0, "ard": 2.0}}
+    entries = parsed(*made_up_contest(levels, {"dense": 5.0}))
+    page = '<!-- table { suites = ["standard"], reference = "gaussian" } -->\n<!-- end -->'
+    rows = [line for line in filled(page, entries).splitlines() if line.startswith("| `")]
+    figures = [[round(float(x), 1) for x in re.findall(r"([-+\d.]+) ±", row)] for row in rows[1:]]
+    assert [row.split("`")[1] for row in rows] == ["gaussian", "ard", "dense"]
+    assert figures == [[0.5, -1.0] * 5, [4.0, 2.0] * 5]

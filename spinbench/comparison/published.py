@@ -9,7 +9,7 @@ from spinbench.comparison.lineup import Lineup, lineups_of
 from spinbench.leaderboard.entry import Entry
 from spinbench.leaderboard.grouping import Group, like_with_like, ood_set, why_apart
 from spinbench.leaderboard.labels import unique_names
-from spinbench.leaderboard.rules import SHIFT_MEANS
+from spinbench.leaderboard.rules import CONTEST, SHIFT_MEANS
 from spinbench.result_tables.rows import Row
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -95,6 +95,9 @@ def _terms(group: Group) -> str:
 def _why_alone(entry: Entry, board: Sequence[Entry]) -> str:
     if not entry.finished:
         return "none of its seeds has finished."
+    contested = {one.benchmark for one in board if one.suite == CONTEST}
+    if entry.suite == CONTEST and entry.benchmark not in contested:
+        return "the board has no entries for this benchmark of the contest."
     task, model = entry.plugins.task.name, entry.plugins.model.name
     alike = [e for e in board if (e.plugins.task.name, e.plugins.model.name) == (task, model)]
     if not alike:

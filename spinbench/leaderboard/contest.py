@@ -40,6 +40,20 @@ class Contender:
         return entry_title(self.example, self.name)
 
     @property
+    def title_in_a_sentence(self) -> str:
+        """Such as "SPIN (as published)", where a comma would read as part of the sentence."""
+        head, _, detail = self.title.partition(", ")
+        return self.title if not detail or "(" in self.title else f"{head} ({detail})"
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """From its best position to its worst. With one benchmark, that position's 95 % range."""
+        rank = self.example.rank
+        if rank and len(self.standings) == 1:
+            return rank.low, rank.high
+        return min(self.positions), max(self.positions)
+
+    @property
     def is_baseline(self) -> bool:
         return self.example.entry.plugins.prior is None
 

@@ -28,6 +28,10 @@ class Terms:
     def stated(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None}
 
+    def binding(self) -> dict[str, Any]:
+        """Those that split tables. `shortened` only describes lengths that are terms already."""
+        return {key: value for key, value in self.stated().items() if key != "shortened"}
+
     def for_id(self) -> dict[str, Any]:
         """Without a temperature of 1, so that tables keep their ids."""
         return {k: v for k, v in self.stated().items() if (k, v) != ("temperature", 1)}
@@ -43,7 +47,7 @@ class Group:
     _data_by_seed: dict[int, str] = field(default_factory=dict)
 
     def admits(self, entry: Entry, terms: Terms) -> bool:
-        if any(value not in (None, getattr(self.terms, key)) for key, value in vars(terms).items()):
+        if any(value != getattr(self.terms, key) for key, value in terms.binding().items()):
             return False
         own = _data_by_seed(entry)
         return all(self._data_by_seed.get(seed, data) == data for seed, data in own.items())
@@ -119,8 +123,8 @@ def terms_of(entry: Entry) -> Terms:
 def why_apart(entry: Entry, other: Entry) -> list[str]:
     """What keeps two entries out of one table, each as a name with both values where they help."""
     ours, theirs = set_up_of(entry), set_up_of(other)
-    own_terms, other_terms = terms_of(entry).stated(), terms_of(other).stated()
-    for key in sorted(own_terms.keys() & other_terms.keys() - {"shortened"}):
+    own_terms, other_terms = terms_of(entry).binding(), terms_of(other).binding()
+    for key in sorted(own_terms.keys() & other_terms.keys()):
         name = {"draws": "evaluate.samples", "temperature": key}.get(key, f"fit.{key}")
         ours[name], theirs[name] = own_terms[key], other_terms[key]
     reasons = []

@@ -295,3 +295,15 @@ def test_a_trial_of_the_contest_is_not_the_contest():
     for entry in entries:
         entry["runs"][0]["flags"] = ["shortened"]
     assert contest_of(tables(*entries)).divisions == []
+
+
+def test_with_one_benchmark_a_position_is_drawn_with_its_interval():
+    levels = {"mean-field": {"laplace, wide": 0.5, "gaussian": 0.5001, "ard": 0.9}}
+    (division,) = contest_of(tables(*made_up_contest(levels, {})[:3])).divisions
+    spans = {one.title_in_a_sentence: one.span for one in division.contenders}
+    assert spans == {"laplace (wide)": (1, 2), "Gaussian": (1, 2), "ARD": (3, 3)}
+
+
+def test_entries_of_one_length_share_a_table_whichever_of_them_is_called_shortened():
+    pair = [made_up_entry(str(mark), BY_SEED, shortened=mark) for mark in (True, False)]
+    assert len(tables(*pair)) == 1

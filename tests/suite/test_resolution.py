@@ -175,6 +175,20 @@ def test_the_comparison_suites_run_at_reduced_size(cli, real_data, name):
     assert len({row["label"] for row in rows}) == len(rows) >= 10
 
 
+def test_the_temperature_study_shares_its_rows_at_temperature_1_with_the_contest():
+    def rows(suite):
+        return {
+            (row.label, row.seed): (row.settings.fit, row.settings.dense, row.method, row.prior)
+            for row in load_suite(suite).experiments
+            if (row.task.name, row.settings.train_share) == ("mnist", 0.04)
+        }
+
+    study, contest = rows("temperature"), rows("standard")
+    shared = study.keys() & contest.keys()
+    assert len(shared) == 20
+    assert all(study[key] == contest[key] for key in shared)
+
+
 def test_an_experiment_remembers_its_settings_without_the_flags():
     write_suite(priors=None, baselines='["mc-dropout"]', dense="{ epochs = 7 }", fit=None)
     trial = only_experiment(epochs=1)
