@@ -159,7 +159,10 @@ def filled(page: str, entries: Sequence[Entry]) -> str:
             chosen = [entry for entry in chosen if entry.settings.train_share == share]
         layouts = {"options": by_task, "per": stacked, "reference": across}
         layout = next((layouts[key] for key in layouts if key in arguments), comparison)
+        # Rows that are not shown still count in the correction for many comparisons.
+        shown = arguments.pop("shown", "")
         header, *body = layout(chosen, **arguments)
+        body = [row for row in body if re.search(shown, row[0])]
         rule = ["---", *["--:"] * (len(header) - 1)]
         lines = (f"| {' | '.join(row)} |\n" for row in (header, rule, *body))
         return f"{found[1]}\n{''.join(lines)}\n{found[3]}"

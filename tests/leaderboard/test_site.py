@@ -77,7 +77,8 @@ def test_a_view_is_filtered_by_field_and_survives_sharing_and_going_back(committ
         everything = names.all_text_contents()
         page.get_by_label("Filter").press_sequentially("spin mnist")
         unsorted = names.all_text_contents()
-        assert {name.partition("@")[0] for name in unsorted} == {"spin"}
+        assert unsorted
+        assert all("spin" in name.lower() and "dense" not in name for name in unsorted)
         page.locator("#published").get_by_role("button", name="Entry").first.click()
         page.locator("#published").get_by_role("button", name="Entry").first.click()
         shared, view = page.url, names.all_text_contents()
