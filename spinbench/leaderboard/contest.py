@@ -176,7 +176,21 @@ def contest_of(tables: Sequence[Table]) -> Contest:
             # A run of the suite with changed settings has a table too, but a smaller one.
             if len(table.ranked) > len(rival.ranked):
                 by_benchmark[table.example.benchmark] = table
-    return Contest([_division(method, entered[method]) for method in sorted(entered)])
+    return Contest(
+        [_division(method, _well_attended(method, entered[method])) for method in sorted(entered)]
+    )
+
+
+def _well_attended(method: str, by_benchmark: dict[str, Table]) -> list[Table]:
+    """The tables with at least half as many of the contest's priors as the fullest has.
+
+    Otherwise one prior on a benchmark of its own would cost all the others their mean position.
+    """
+    counts = {
+        table: sum(_contest_method(standing) == method for standing in table.standings)
+        for table in by_benchmark.values()
+    }
+    return [table for table, count in counts.items() if 2 * count >= max(counts.values())]
 
 
 def _contest_method(standing: Standing) -> str:
@@ -186,8 +200,8 @@ def _contest_method(standing: Standing) -> str:
     return entry.plugins.method.name if is_entered else ""
 
 
-def _division(method: str, by_benchmark: dict[str, Table]) -> Division:
-    tables = sorted(by_benchmark.values(), key=lambda table: data_title(table.example))
+def _division(method: str, attended: Sequence[Table]) -> Division:
+    tables = sorted(attended, key=lambda table: data_title(table.example))
     rows: dict[str, list[Standing | None]] = {}
     for column, table in enumerate(tables):
         own = [s for s in table.standings if s.entry.plugins.method.name == method]

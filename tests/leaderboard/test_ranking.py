@@ -308,3 +308,11 @@ def test_with_one_benchmark_a_position_is_drawn_with_its_interval():
 def test_entries_of_one_length_share_a_table_whichever_of_them_is_called_shortened():
     pair = [made_up_entry(str(mark), BY_SEED, shortened=mark) for mark in (True, False)]
     assert len(tables(*pair)) == 1
+
+
+def test_one_prior_on_further_benchmarks_does_not_take_the_answer_away():
+    rivals = {name: [level] + [None] * 4 for name, level in (("laplace", 0.5), ("ard", 0.7))}
+    entries = made_up_contest({"mean-field": {**rivals, "mine": 0.6}}, {})
+    (division,) = contest_of(tables(*entries)).divisions
+    assert [one.name for one in division.priors] == ["laplace", "mine", "ard"]
+    assert division.cautions == ["only 1 of 5 benchmarks"]
