@@ -32,14 +32,14 @@ def test_a_stacked_table_pairs_entries_within_their_own_data_set():
         'suites = ["overpruning-uci"], per = "dataset", metrics = [], against = ["gaussian"]'
     )
     table = filled(f"<!-- table {{ {arguments} }} -->\n<!-- end -->", entries)
-    hmc, gaussian = (
+    sghmc, gaussian = (
         [run.metrics["nll"] for run in entry.runs]
-        for label in ("hmc: gaussian", "gaussian")
+        for label in ("sghmc: gaussian", "gaussian")
         for entry in entries
         if (entry.label, entry.plugins.task.options["dataset"]) == (label, "yacht")
     )
-    difference = (sum(hmc) - sum(gaussian)) / len(hmc)
-    assert f"{difference:+.4f} ±" in re.search(r"\| yacht.*?hmc: gaussian.*?\n", table, re.S)[0]
+    difference = (sum(sghmc) - sum(gaussian)) / len(sghmc)
+    assert f"{difference:+.4f} ±" in re.search(r"\| yacht.*?sghmc: gaussian.*?\n", table, re.S)[0]
 
 
 def test_a_table_by_kl_weight_pairs_like_with_like_and_repeats_the_baseline(tmp_path):

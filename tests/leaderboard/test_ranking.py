@@ -81,7 +81,8 @@ def test_the_committed_tables_are_in_the_order_of_their_means(committed):
 
 def test_stored_entries_are_flagged_by_their_own_figures(committed):
     entries = [standing.entry for table in committed for standing in table.standings]
-    assert {"unconverged" in e.flags for e in entries if e.label == "hmc: gaussian"} == {True}
+    (sampled,) = parsed(changed(made_up_entry("old", BY_SEED, "hmc"), {"metrics.r_hat": 2.7}))
+    assert (sampled.runs[0].flags, "unconverged" in sampled.flags) == (None, True)
     assert {"shortened" in e.flags for e in entries if e.suite == "cifar"} == {True}
     assert [e.flags for e in entries if e.suite == "mnist" and e.flags] == []
 

@@ -157,7 +157,7 @@ def test_a_table_and_a_label_identify_an_entry_in_the_downloads(committed):
     counted = rows[2 * rows.groupby(["table", "seed"]).label.transform("size") >= entries]
     means = counted.groupby(["table", "label"])[["nll", "position"]].mean().dropna()
     assert (means.groupby("table").nll.rank(method="min") == means.position).all()
-    assert set(rows[rows.method == "hmc"]["flags"].dropna()) == {"unconverged"}
+    assert set(rows[rows.method == "sghmc"]["flags"].dropna()) == {"unconverged"}
 
 
 def test_the_committed_latex_fits_the_page_and_keeps_its_warnings(committed):
