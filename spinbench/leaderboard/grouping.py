@@ -147,7 +147,7 @@ def ood_set(run: Run) -> str | None:
 def _temperature(entry: Entry) -> float | str:
     """A colder posterior is another target, as the ELBO at a lower KL weight is."""
     method = entry.plugins.method
-    if method.name != "sghmc":
+    if method.name != rules.TEMPERED_METHOD:
         return 1.0
     if "temperature" in entry.tune.get("method", {}):
         return "tuned"

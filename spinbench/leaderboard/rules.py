@@ -44,6 +44,9 @@ REFERENCES = {
 USUAL_REFERENCE = "gaussian"
 """The label that `compare` takes differences from, unless it is given another."""
 
+TEMPERED_METHOD = "sghmc"
+"""The method whose option `temperature` splits tables."""
+
 PAPER_METHOD, PAPER_PRUNER = "mean-field", "magnitude"
 
 COLUMNS = {

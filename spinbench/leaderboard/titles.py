@@ -97,7 +97,7 @@ def objective(table: Table) -> str:
     methods = {fit.method.name for fit in fits}
     if len(methods) > len({fit.prior and fit.prior.name for fit in fits}):
         return "methods of inference"
-    if "sghmc" in methods:
+    if rules.TEMPERED_METHOD in methods:
         names = " and ".join(METHODS.get(name, name) for name in sorted(methods))
         return names if terms.temperature == 1 else f"{names} at temperature {terms.temperature}"
     if table.example.protocol == "paper":
