@@ -5,7 +5,7 @@ Entries share a table when they have the same *set-up* (data, network and protoc
 """
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from spinbench.hashing import digest
@@ -26,7 +26,7 @@ class Terms:
     shortened: bool | None = None
 
     def stated(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value is not None}
+        return {key: value for key, value in vars(self).items() if value is not None}
 
     def binding(self) -> dict[str, Any]:
         """Those that split tables. `shortened` only describes lengths that are terms already."""

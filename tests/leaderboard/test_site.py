@@ -152,10 +152,7 @@ def test_labels_stay_text_in_downloads_and_steer_no_file(site):
 def test_a_table_and_a_label_identify_an_entry_in_the_downloads(committed):
     rows = pd.read_csv(committed / "results.csv")
     assert not rows.duplicated(["table", "label", "seed"]).any()
-    # A baseline may have more seeds than its table counts.
-    entries = rows.groupby("table").label.transform("nunique")
-    counted = rows[2 * rows.groupby(["table", "seed"]).label.transform("size") >= entries]
-    means = counted.groupby(["table", "label"])[["nll", "position"]].mean().dropna()
+    means = rows.groupby(["table", "label"])[["nll", "position"]].mean().dropna()
     assert (means.groupby("table").nll.rank(method="min") == means.position).all()
     assert set(rows[rows.method == "sghmc"]["flags"].dropna()) == {"unconverged"}
 
