@@ -7,7 +7,7 @@ from spinbench.leaderboard import rules, titles
 from spinbench.leaderboard.claims import spell, spell_rank
 from spinbench.leaderboard.columns import columns_of, marks_of, table_marks
 from spinbench.leaderboard.entry import Entry, Run
-from spinbench.leaderboard.standings import Table
+from spinbench.leaderboard.standings import Standing, Table
 from spinbench.result_tables.formats import csv_text, render_summaries
 from spinbench.result_tables.marks import legend, marked
 from spinbench.result_tables.rows import with_all_columns
@@ -49,11 +49,18 @@ def _result_row(entry: Entry, run: Run) -> dict[str, object]:
 def _rows(table: Table) -> Iterator[dict[str, object]]:
     definition = titles.definition(table)
     for standing in table.standings:
-        rank = standing.rank
-        place = (rank.position, rank.low, rank.high) if rank else (None, None, None)
-        own = dict(zip(_PLACE_COLUMNS, (definition, *place), strict=True))
         for run in standing.entry.runs:
+            rank = standing.rank if run.seed in table.seeds else None
+            place = (rank.position, rank.low, rank.high) if rank else (None, None, None)
+            own = dict(zip(_PLACE_COLUMNS, (definition, *place), strict=True))
             yield {**_result_row(standing.entry, run), "label": standing.name, **own}
+
+
+def _seed_count(table: Table, standing: Standing) -> str:
+    """The seeds that its means are over, out of those that it should have."""
+    if standing.unranked:
+        return f"{len(standing.entry.finished)}/{len(standing.entry.runs)}"
+    return f"{len(table.seeds)}/{len(table.seeds)}"
 
 
 def _summary(table: Table) -> Summary:
@@ -62,7 +69,7 @@ def _summary(table: Table) -> Summary:
         [
             marked(standing.name, marks_of(table, standing)),
             spell_rank(standing.rank),
-            f"{len(standing.entry.finished)}/{len(standing.entry.runs)}",
+            _seed_count(table, standing),
             *(spell(standing.metrics.get(name)) for name in columns),
         ]
         for standing in table.standings

@@ -72,7 +72,8 @@ def test_extra_seeds_neither_count_nor_unrank_the_others():
 
 def test_the_committed_tables_are_in_the_order_of_their_means(committed):
     for table in committed:
-        means = [np.mean([run.metrics["nll"] for run in s.entry.runs]) for s in table.ranked]
+        runs = [[run for run in s.entry.runs if run.seed in table.seeds] for s in table.ranked]
+        means = [np.mean([run.metrics["nll"] for run in own]) for own in runs]
         positions = [1 + sum(other < mean for other in means) for mean in means]
         assert [standing.rank.position for standing in table.ranked] == positions
     assert len({table.id for table in committed}) == len(committed)

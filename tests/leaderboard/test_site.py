@@ -152,9 +152,17 @@ def test_labels_stay_text_in_downloads_and_steer_no_file(site):
 def test_a_table_and_a_label_identify_an_entry_in_the_downloads(committed):
     rows = pd.read_csv(committed / "results.csv")
     assert not rows.duplicated(["table", "label", "seed"]).any()
-    means = rows.groupby(["table", "label"])[["nll", "position"]].mean().dropna()
+    means = rows.dropna(subset="position").groupby(["table", "label"])[["nll", "position"]].mean()
     assert (means.groupby("table").nll.rank(method="min") == means.position).all()
     assert set(rows[rows.method == "sghmc"]["flags"].dropna()) == {"unconverged"}
+
+
+def test_the_downloads_show_which_seeds_a_table_counts(tmp_path):
+    scores = {"a": [0.2, 0.4], "b": [0.3, 0.6], "extra": [0.5, 0.7, 0.3, 0.3]}
+    build_site(parsed(*(made_up_entry(label, nlls) for label, nlls in scores.items())), tmp_path)
+    extra = pd.read_csv(tmp_path / "results.csv").query("label == 'extra'")
+    assert extra.position.fillna(0).tolist() == [3, 3, 0, 0]
+    assert re.search(r"extra.*\| +2/2 \| +0\.6000 ", (tmp_path / "results.md").read_text("utf-8"))
 
 
 def test_the_committed_latex_fits_the_page_and_keeps_its_warnings(committed):
