@@ -6,16 +6,18 @@ A table stands between a comment that holds its arguments, in TOML, and an `end`
 import re
 import tomllib
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from spinbench.leaderboard import rules
 from spinbench.leaderboard.board import read_board
 from spinbench.leaderboard.claims import spell
-from spinbench.leaderboard.entry import Entry
+from spinbench.leaderboard.entry import Entry, Run
 from spinbench.leaderboard.published import reported_figure
-from spinbench.leaderboard.significance import differences_from
+from spinbench.leaderboard.significance import Difference, differences_from
 from spinbench.leaderboard.standings import scores_of
 from spinbench.leaderboard.titles import data_title
 from spinbench.result_tables.statistics import mean_and_margin
@@ -24,16 +26,7 @@ from spinbench.result_tables.summary import spell_estimate
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/results.md"
 _TABLE = re.compile(r"(<!-- table (\{[^\n]*\}) -->\n).*?(<!-- end -->)", re.S)
-_TITLES = {
-    **rules.COLUMNS,
-    "nll": "NLL",
-    "nll_scaled": "NLL, scaled",
-    "coverage95": "95 % coverage",
-    "kl": "KL",
-    "elbo": "ELBO",
-    "active_share": "Active",
-    "r_hat": "R-hat",
-}
+_TITLES = {**rules.COLUMNS, "nll": "NLL"}
 
 Rows = list[list[str]]
 
@@ -47,19 +40,23 @@ def estimate(entry: Entry, metric: str) -> str:
 
 
 def _with_flags(text: str, entry: Entry) -> str:
-    """The page's text says which suites are shortened."""
-    flags = [flag for flag in entry.flags if flag != "shortened"]
-    return f"{text} ({', '.join(flags)})" if flags else text
+    """The page's text says which suites are shortened, and what the dagger means."""
+    others = [flag for flag in entry.flags if flag not in ("shortened", "unconverged")]
+    dagger = "†" if "unconverged" in entry.flags else ""
+    return text + dagger + (f" ({', '.join(others)})" if others else "")
+
+
+def _spelled(found: Difference | None) -> str:
+    if not found:
+        return ""
+    return ("**{}**" if found.significant else "{}").format(spell(found, signed=True))
 
 
 def differences(entries: Sequence[Entry], label: str) -> list[str]:
     """Each entry's NLL less that of the entry with this label, paired by seed."""
     reference = [entry.label for entry in entries].index(label)
     scores = np.array([scores_of(entry, entries[reference].seeds) for entry in entries])
-    return [
-        ("**{}**" if found.significant else "{}").format(spell(found, signed=True)) if found else ""
-        for found in differences_from(scores, reference, entries[reference].test_ratio)
-    ]
+    return list(map(_spelled, differences_from(scores, reference, entries[reference].test_ratio)))
 
 
 def comparison(
@@ -84,56 +81,90 @@ def comparison(
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 
-def stacked(entries: Sequence[Entry], per: str, **arguments: Sequence[str]) -> Rows:
-    """A comparison for each value of `per`. An entry that has no such value stands in every one."""
-    placed = [_place(entry, per) for entry in entries]
-    body = []
-    for value in sorted({value for value, _ in placed} - {None}):
-        own = [entry for its_value, entry in placed if its_value in (value, None)]
-        header, *rows = comparison(own, **arguments)
-        body += [["" if number else str(value), *row] for number, row in enumerate(rows)]
-    return [[per, *header], *body]
+def across(entries: Sequence[Entry], per: Sequence[str], reference: str) -> Rows:
+    """Each entry's NLL less the reference's, with a column for each setting of the keys `per`.
 
-
-def _place(entry: Entry, per: str) -> tuple[object, Entry]:
-    """The entry's value of `per`, and the entry without that value in its label.
-
-    `per` is a task option, a `[fit]` key, `train_share`, or `Prior` for the label's last part.
+    An entry that has no value for a key, as a baseline has no method, stands under every one.
     """
-    if per == "Prior":
-        label, _, value = entry.label.partition(": ")
-        return value or None, _labelled(entry, label)
-    if per == "train_share":
-        return entry.settings.train_share, entry
-    value = entry.plugins.task.options.get(per, entry.fit_value(per))
-    value = value["name"] if isinstance(value, dict) else value
-    return value, _labelled(entry, entry.label.replace(f" {per}={value}", ""))
-
-
-def _labelled(entry: Entry, label: str) -> Entry:
-    return entry.model_copy(update={"label": label})
-
-
-def across(entries: Sequence[Entry], reference: str) -> Rows:
-    """Each entry's NLL less the reference's, with a column for each benchmark and method."""
-    columns: dict[str, dict[str, str]] = {}
-    for benchmark, method in sorted({(e.benchmark, e.plugins.method.name) for e in entries}):
-        own = [e for e in entries if e.benchmark == benchmark]
-        fitted = [e for e in own if e.plugins.prior and e.plugins.method.name == method]
-        if not fitted:
-            continue
-        own = [_labelled(e, e.label.removeprefix(f"{method}: ")) for e in fitted] + [
-            e for e in own if not e.plugins.prior
+    placed = []
+    for entry in entries:
+        values, label = [], entry.label
+        for key in per:
+            value, label = _take(entry, key, label)
+            values.append(value)
+        placed.append((tuple(values), entry.model_copy(update={"label": label})))
+    settings = sorted({values for values, _ in placed if None not in values})
+    varied = [len(set(values)) > 1 for values in zip(*settings, strict=True)]
+    columns = {}
+    for setting in settings:
+        own = [
+            entry
+            for values, entry in placed
+            if all(its in (wanted, None) for its, wanted in zip(values, setting, strict=True))
         ]
-        columns[f"{data_title(own[0], with_share=False)}, `{method}`"] = {
+        named = zip(per, setting, strict=True)
+        names = [value if isinstance(value, str) else f"`{key}` {value}" for key, value in named]
+        columns[", ".join(compress(names, varied)) or names[0]] = {
             entry.label: _with_flags(difference or f"NLL {estimate(entry, 'nll')}", entry)
             for entry, difference in zip(own, differences(own, reference), strict=True)
         }
-    labels = {label for column in columns.values() for label in column}
-    baselines = {entry.label for entry in entries if not entry.plugins.prior}
-    order = sorted(labels, key=lambda one: (one != reference, one in baselines, one.casefold()))
+    is_baseline = {entry.label: not entry.plugins.prior for _, entry in placed}
+    order = sorted(is_baseline, key=lambda one: (one != reference, is_baseline[one], one.lower()))
     body = [[f"`{one}`", *(column.get(one, "") for column in columns.values())] for one in order]
     return [["Entry", *columns], *body]
+
+
+def _take(entry: Entry, key: str, label: str) -> tuple[object, str]:
+    """The entry's value of a key, and the label without that value.
+
+    The key is `data`, `train_share`, `method`, `Prior` for the label's last part, a task option
+    or a `[fit]` key.
+    """
+    if key == "data":
+        return data_title(entry, with_share=False), label
+    if key == "train_share":
+        return entry.settings.train_share, label
+    if key == "method":
+        method = entry.plugins.method.name
+        return method if entry.plugins.prior else None, label.removeprefix(f"{method}: ")
+    if key == "Prior":
+        label, _, prior = label.partition(": ")
+        return prior or None, label
+    value = entry.plugins.task.options.get(key, entry.fit_value(key))
+    value = value["name"] if isinstance(value, dict) else value
+    return value, label.replace(f" {key}={value}", "")
+
+
+def duels(entries: Sequence[Entry], challengers: Sequence[str], rivals: dict[str, str]) -> Rows:
+    """Each challenger's NLL less each rival's, with a column for each data set and its shifts.
+
+    A rival is a name, and a pattern for the labels that it is chosen from.
+    """
+    pairs = [(label, name) for label in challengers for name in rivals]
+    columns = {}
+    for data in sorted({data_title(entry, with_share=False) for entry in entries}):
+        own = [entry for entry in entries if data_title(entry, with_share=False) == data]
+        runs = {label: _best_runs(own, f"^{re.escape(label)}$") for label in challengers}
+        runs |= {name: _best_runs(own, pattern) for name, pattern in rivals.items()}
+        for metric, title in {"nll": data, "nll_shift": f"{data}, shifted"}.items():
+            if not all(metric in run.metrics for chosen in runs.values() for run in chosen):
+                continue
+            scores = {name: np.array([run.metrics[metric] for run in runs[name]]) for name in runs}
+            gaps = [scores[label] - scores[name] for label, name in pairs]
+            # Testing every gap against zero corrects the whole column as one family.
+            _, *found = differences_from(np.array([0 * gaps[0], *gaps]), 0, own[0].test_ratio)
+            columns[title] = list(map(_spelled, found))
+    names = [f"`{label.split(': ')[-1]}` less {name}" for label, name in pairs]
+    return [["", *columns], *map(list, zip(names, *columns.values(), strict=True))]
+
+
+def _best_runs(entries: Sequence[Entry], pattern: str) -> list[Run]:
+    """For each seed, the run of least validation NLL among the entries whose labels match."""
+    candidates = [entry.runs for entry in entries if re.search(pattern, entry.label)]
+    return [
+        min(runs, key=lambda run: run.metrics.get("validation_nll", np.inf))
+        for runs in zip(*candidates, strict=True)
+    ]
 
 
 def by_task(entries: Sequence[Entry], options: Sequence[str], metric: str) -> Rows:
@@ -148,16 +179,30 @@ def by_task(entries: Sequence[Entry], options: Sequence[str], metric: str) -> Ro
     return [[*options, *(f"`{label}`" for label in labels)], *body]
 
 
+def _selected(entries: Sequence[Entry], arguments: dict[str, Any]) -> list[Entry]:
+    """The entries that a table's arguments select. Those arguments are taken out."""
+    suites, labels = arguments.pop("suites"), arguments.pop("labels", "")
+    chosen = [e for e in entries if e.suite in suites and re.search(labels, e.label)]
+    if benchmark := arguments.pop("benchmark", None):
+        chosen = [entry for entry in chosen if re.search(benchmark, entry.benchmark)]
+    if count := arguments.pop("seeds", None):
+        chosen = [_first_seeds(entry, count) for entry in chosen]
+    return chosen
+
+
+def _first_seeds(entry: Entry, count: int) -> Entry:
+    # A copy would keep the flags and finished runs that the entry has cached.
+    fields = {key: getattr(entry, key) for key in Entry.model_fields}
+    return Entry(**fields | {"seeds": entry.seeds[:count], "runs": entry.runs[:count]})
+
+
 def filled(page: str, entries: Sequence[Entry]) -> str:
     """The page, with each of its tables written anew."""
 
     def table(found: re.Match[str]) -> str:
         arguments = tomllib.loads(f"table = {found[2]}")["table"]
-        suites, labels = arguments.pop("suites"), arguments.pop("labels", "")
-        chosen = [e for e in entries if e.suite in suites and re.search(labels, e.label)]
-        if share := arguments.pop("train_share", None):
-            chosen = [entry for entry in chosen if entry.settings.train_share == share]
-        layouts = {"options": by_task, "per": stacked, "reference": across}
+        chosen = _selected(entries, arguments)
+        layouts = {"options": by_task, "per": across, "rivals": duels}
         layout = next((layouts[key] for key in layouts if key in arguments), comparison)
         # Rows that are not shown still count in the correction for many comparisons.
         shown = arguments.pop("shown", "")

@@ -2,6 +2,7 @@ import re
 import runpy
 import shlex
 
+import pytest
 from scipy import stats
 
 from spinbench.leaderboard.board import read_board
@@ -9,6 +10,15 @@ from support.boards import made_up_contest, made_up_entry, parsed, write_board
 from support.suites import ROOT
 
 filled = runpy.run_path(str(ROOT / "benchmarks/findings.py"))["filled"]
+
+
+def means(arguments, entries):
+    """The figures before each ± of the table with these arguments, by its rows' names."""
+    rows = filled(f"<!-- table {{ {arguments} }} -->\n<!-- end -->", entries).splitlines()[4:-2]
+    return {
+        row.split("|")[1].strip(): list(map(float, re.findall(r"([-+\d.]+) ±", row)))
+        for row in rows
+    }
 
 
 def test_the_results_page_holds_the_committed_entries():
@@ -25,13 +35,10 @@ def test_the_pages_runs_can_be_planned(cli):
         assert "to run" in cli("plan", *shlex.split(command), "--only", "seed=0").out
 
 
-def test_a_stacked_table_pairs_entries_within_their_own_data_set():
+def test_a_column_pairs_entries_within_their_own_data_set():
     board = read_board(ROOT / "leaderboard").values()
     entries = [entry for entry in board if entry.suite == "overpruning-uci"]
-    arguments = (
-        'suites = ["overpruning-uci"], per = "dataset", metrics = [], against = ["gaussian"]'
-    )
-    table = filled(f"<!-- table {{ {arguments} }} -->\n<!-- end -->", entries)
+    arguments = 'suites = ["overpruning-uci"], per = ["dataset"], reference = "gaussian"'
     sghmc, gaussian = (
         [run.metrics["nll"] for run in entry.runs]
         for label in ("sghmc: gaussian", "gaussian")
@@ -39,29 +46,40 @@ def test_a_stacked_table_pairs_entries_within_their_own_data_set():
         if (entry.label, entry.plugins.task.options["dataset"]) == (label, "yacht")
     )
     difference = (sum(sghmc) - sum(gaussian)) / len(sghmc)
-    assert f"{difference:+.4f} ±" in re.search(r"\| yacht.*?sghmc: gaussian.*?\n", table, re.S)[0]
+    assert means(arguments, entries)["`sghmc: gaussian`"][-1] == round(difference, 4)
 
 
-def test_a_table_by_kl_weight_pairs_like_with_like_and_repeats_the_baseline(tmp_path):
+def test_a_table_by_kl_weight_pairs_like_with_like_and_repeats_the_baseline():
     scores = {("a", 0.1): 1.0, ("b", 0.1): 1.25, ("a", 1.0): 1.5, ("b", 1.0): 1.25}
-    write_board(
+    entries = parsed(
         made_up_entry("dense", [1.375, 1.375], prior=None, suite="s", fit_keys=[]),
         *(
             made_up_entry(f"{name} kl_weight={w}", [nll, nll], fit={"kl_weight": w}, suite="s")
             for (name, w), nll in scores.items()
         ),
     )
-    arguments = 'suites = ["s"], per = "kl_weight", metrics = [], against = ["a"]'
-    entries = list(read_board(tmp_path / "leaderboard").values())
-    table = filled(f"<!-- table {{ {arguments} }} -->\n<!-- end -->", entries)
-    assert re.findall(r"^\| (\S*) \| `(\w+)` \| \**([-+][\d.]+)?", table, re.M) == [
-        ("0.1", "a", ""),
-        ("", "b", "+0.2500"),
-        ("", "dense", "+0.3750"),
-        ("1.0", "b", "-0.2500"),
-        ("", "dense", "-0.1250"),
-        ("", "a", ""),
-    ]
+    assert means('suites = ["s"], per = ["kl_weight"], reference = "a"', entries) == {
+        "`a`": [1.0, 1.5],
+        "`b`": [0.25, -0.25],
+        "`dense`": [0.375, -0.125],
+    }
+
+
+def test_a_table_can_keep_to_the_first_seeds():
+    entries = parsed(made_up_entry("a", [1.0, 2.0, 9.0], suite="s"))
+    assert len(entries[0].finished) == 3
+    assert means('suites = ["s"], seeds = 2, metrics = ["nll"]', entries) == {"`a`": [1.5]}
+
+
+def test_a_tuned_rival_is_chosen_for_each_seed_on_validation_rows():
+    tested = {"new": [1.0, 1.0], "wide": [2.0, 8.0], "narrow": [1.5, 4.0]}
+    validated = {"new": [9.0, 9.0], "wide": [1.0, 3.0], "narrow": [2.0, 2.0]}
+    entries = [made_up_entry(label, nlls, suite="s") for label, nlls in tested.items()]
+    for entry in entries:
+        for run, nll in zip(entry["runs"], validated[entry["label"]], strict=True):
+            run["metrics"] |= {"validation_nll": nll, "nll_shift": 2 * run["metrics"]["nll"]}
+    arguments = 'suites = ["s"], challengers = ["new"], rivals = { tuned = "wide|narrow" }'
+    assert means(arguments, parsed(*entries)) == {"`new` less tuned": [-2.0, -4.0]}
 
 
 def test_a_table_agrees_with_scipy_and_shows_a_failed_seed(tmp_path):
@@ -80,8 +98,7 @@ def test_a_table_agrees_with_scipy_and_shows_a_failed_seed(tmp_path):
 def test_a_table_across_the_contest_pairs_each_method_with_its_own_reference():
     levels = {"mean-field": {"gaussian": 1.0, "ard": 1.5}, "sghmc": {"gaussian": 3.0, "ard": 2.0}}
     entries = parsed(*made_up_contest(levels, {"dense": 5.0}))
-    page = '<!-- table { suites = ["standard"], reference = "gaussian" } -->\n<!-- end -->'
-    rows = [line for line in filled(page, entries).splitlines() if line.startswith("| `")]
-    figures = [[round(float(x), 1) for x in re.findall(r"([-+\d.]+) ±", row)] for row in rows[1:]]
-    assert [row.split("`")[1] for row in rows] == ["gaussian", "ard", "dense"]
-    assert figures == [[0.5, -1.0] * 5, [4.0, 2.0] * 5]
+    rows = means('suites = ["standard"], per = ["data", "method"], reference = "gaussian"', entries)
+    assert list(rows) == ["`gaussian`", "`ard`", "`dense`"]
+    assert rows["`ard`"] == pytest.approx([0.5, -1.0] * 5, abs=0.05)
+    assert rows["`dense`"] == pytest.approx([4.0, 2.0] * 5, abs=0.05)

@@ -223,7 +223,8 @@ def test_a_gaussian_of_another_width_is_no_reference_even_when_alone():
 def test_the_papers_figure_goes_only_with_the_papers_settings(committed):
     entries = {(s.entry.suite, s.name): s.entry for table in committed for s in table.standings}
     assert reported_figure(entries["mnist", "spin@0.3"], "nll") == "0.0683"
-    for other in (("mnist", "spin@max"), ("controls", "spin@0.7"), ("mnist-elbo", "gaussian")):
+    under_the_elbo = ("tempering", "gaussian kl_weight=1.0")
+    for other in (("mnist", "spin@max"), ("controls", "spin@0.7"), under_the_elbo):
         assert reported_figure(entries[other], "nll") is None
 
 
