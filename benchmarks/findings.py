@@ -185,6 +185,9 @@ def _selected(entries: Sequence[Entry], arguments: dict[str, Any]) -> list[Entry
     chosen = [e for e in entries if e.suite in suites and re.search(labels, e.label)]
     if benchmark := arguments.pop("benchmark", None):
         chosen = [entry for entry in chosen if re.search(benchmark, entry.benchmark)]
+    if suite := arguments.pop("baselines_of", None):
+        wanted = {(suite, entry.benchmark) for entry in chosen}
+        chosen += [e for e in entries if not e.plugins.prior and (e.suite, e.benchmark) in wanted]
     if count := arguments.pop("seeds", None):
         chosen = [_first_seeds(entry, count) for entry in chosen]
     return chosen

@@ -67,7 +67,7 @@ def _files(entries: Sequence[Entry], repository: str) -> Iterator[tuple[str, str
     contest = contest_of(tables)
     others = [table for table in tables if table not in contest.tables]
     repeats = [table for table in others if published.repeats_the_paper(table.example)]
-    studies = [table for table in others if table not in repeats]
+    studies = _suite_by_suite([table for table in others if table not in repeats])
     sections = {"contest": contest, "repeats": repeats, "studies": studies, "tables": tables}
     yield "index.html", render_page("board.html", **shared, **sections, filters=_filters(entries))
     for name in _GUIDES:
@@ -83,6 +83,12 @@ def _files(entries: Sequence[Entry], repository: str) -> Iterator[tuple[str, str
         yield f"entries/{entry.file_stem}.html", page
     yield from ((name, asset(name)) for name in _ASSETS)
     yield from downloads(tables).items()
+
+
+def _suite_by_suite(tables: Sequence[Table]) -> list[Table]:
+    """The tables in their order, except that those of one suite follow its first."""
+    suites = [table.example.suite for table in tables]
+    return sorted(tables, key=lambda table: suites.index(table.example.suite))
 
 
 def _filters(entries: Sequence[Entry]) -> dict[str, dict[str, str]]:

@@ -113,8 +113,8 @@ def rank_entries(entries: Iterable[Entry]) -> list[Table]:
     """All the tables. Whole data come first, then tables of more than a pair, then full lengths."""
 
     def prominence(table: Table) -> tuple[object, ...]:
-        entry, weight = table.example, table.terms.kl_weight
-        order = -weight if isinstance(weight, float) else 0
+        entry, cooling = table.example, (table.terms.kl_weight, table.terms.temperature)
+        order = [-value if isinstance(value, float) else 0 for value in cooling]
         is_pair = len(table.standings) < 3
         return entry.partial, is_pair, table.shortened, entry.benchmark, order, table.id
 

@@ -83,7 +83,7 @@ def title(table: Table) -> str:
     heading = f"{data_title(entry)} with {MODELS.get(model, model)}"
     methods = {s.entry.plugins.method.name for s in table.standings if s.entry.plugins.prior}
     if entry.suite == rules.CONTEST and methods:
-        return f"{heading}: {' and '.join(METHODS.get(name, name) for name in sorted(methods))}"
+        return f"{heading}: {_method_names(methods)}"
     return f"{heading}: {objective(table)}"
 
 
@@ -98,7 +98,7 @@ def objective(table: Table) -> str:
     if len(methods) > len({fit.prior and fit.prior.name for fit in fits}):
         return "methods of inference"
     if rules.TEMPERED_METHOD in methods:
-        names = " and ".join(METHODS.get(name, name) for name in sorted(methods))
+        names = _method_names(methods)
         return names if terms.temperature == 1 else f"{names} at temperature {terms.temperature}"
     if table.example.protocol == "paper":
         if table.shortened:
@@ -109,6 +109,10 @@ def objective(table: Table) -> str:
     if terms.kl != "sum":
         return "the KL averaged within tensors"
     return "the true ELBO" if terms.kl_weight == 1 else f"the ELBO at KL weight {terms.kl_weight}"
+
+
+def _method_names(methods: set[str]) -> str:
+    return " and ".join(METHODS.get(name, name) for name in sorted(methods))
 
 
 def conditions(table: Table) -> list[str]:

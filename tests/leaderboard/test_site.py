@@ -165,6 +165,14 @@ def test_the_downloads_show_which_seeds_a_table_counts(tmp_path):
     assert re.search(r"extra.*\| +2/2 \| +0\.6000 ", (tmp_path / "results.md").read_text("utf-8"))
 
 
+def test_a_studys_tables_stand_together_from_warm_to_cold(committed):
+    page = (committed / "index.html").read_text("utf-8")
+    headings = re.findall(r"<h3>(.*?)<", page[page.index('id="studies"') :])
+    sampled = [n for n, heading in enumerate(headings) if "training rows" in heading]
+    assert sampled == list(range(sampled[0], sampled[-1] + 1))
+    assert re.findall(r"temperature ([\d.]+)", " ".join(headings)) == ["0.3", "0.03"]
+
+
 def test_the_committed_latex_fits_the_page_and_keeps_its_warnings(committed):
     body = (committed / "results.tex").read_text("utf-8")
     assert all(word in body for word in ("unconverged", "shortened", "partial data", "provisional"))
