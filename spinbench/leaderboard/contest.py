@@ -110,6 +110,12 @@ class Division:
         return [one for one in self.contenders if one.mean_position and not one.is_baseline]
 
     @cached_property
+    def tied_for_first(self) -> list[Contender]:
+        """The priors that share the best mean position. Empty if one has it alone."""
+        best = [one for one in self.priors if one.mean_position == self.priors[0].mean_position]
+        return best if len(best) > 1 else []
+
+    @cached_property
     def close_rivals(self) -> list[Contender]:
         """The priors that the first is not clear of.
 

@@ -119,6 +119,22 @@ def test_the_first_screen_answers_from_the_contest():
         assert page.evaluate(NOTHING_CUT_OFF)
 
 
+def test_the_first_screen_names_no_single_winner_of_a_tie():
+    unrun = [None] * 3
+    pair = {"laplace": [0.4, 0.5, *unrun], "ard": [0.5, 0.4, *unrun], "moped": [0.6, 0.6, *unrun]}
+    trio = pair | {"laplace": [0.4, 0.6, *unrun], "ard": [0.5, 0.5, *unrun]}
+    trio["moped"] = [0.6, 0.4, *unrun]
+    entries = made_up_contest({"mean-field": pair, "sghmc": trio}, {"dense": [0.9, 0.9, *unrun]})
+    build_site(parsed(*entries), Path("site"))
+    with browser_page(Path("site/index.html").resolve()) as page:
+        answer = page.locator("#answer")
+        ties = ["ARD and Laplace are tied for first", "3 priors are tied for first"]
+        expect(answer.locator("h2")).to_have_text(ties)
+        expect(answer).to_contain_text("ARD shares the best mean position of 3 priors: 1.5 over 2")
+        expect(answer).to_contain_text("ARD against the plain network: better on 2")
+        expect(answer).not_to_contain_text("has the best")
+
+
 def test_a_long_table_shows_more_on_request_and_the_filter_searches_all_of_it(cli):
     write_board(
         *(made_up_entry(f"prior {n:03}", [n / 200 + 0.1, n / 199 + 0.2]) for n in range(130))
