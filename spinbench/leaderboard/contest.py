@@ -99,7 +99,10 @@ class Division:
         if len(self.tables) < rules.CONTEST_BENCHMARKS:
             words.append(f"only {len(self.tables)} of {rules.CONTEST_BENCHMARKS} benchmarks")
         if self.seeds < rules.CONTEST_SEEDS:
-            words.append(f"only {self.seeds} of {rules.CONTEST_SEEDS} seeds")
+            fewest = [table for table in self.tables if len(table.seeds) == self.seeds]
+            names = ", ".join(data_title(table.example, with_share=False) for table in fewest)
+            where = "" if fewest == self.tables else f" on {names}"
+            words.append(f"only {self.seeds} of {rules.CONTEST_SEEDS} seeds{where}")
         if self.seeds < rules.SETTLED_SEEDS:
             words.append("provisional")
         return words

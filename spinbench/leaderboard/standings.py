@@ -91,9 +91,11 @@ class Table:
 
     @cached_property
     def shortened(self) -> bool:
-        if self.example.suite == rules.CONTEST:
-            # The contest's own lengths are its full ones, whatever the protocol's are.
-            return "shortened" in self.example.flags
+        with_prior = [row.entry for row in self.standings if row.entry.plugins.prior]
+        for entry in (self.example, *with_prior):
+            if entry.suite == rules.CONTEST:
+                # The contest's own lengths are its full ones, whatever the protocol's are.
+                return "shortened" in entry.flags
         return self.example.shortened
 
     def beats(self, standing: Standing, rival: Standing) -> bool:

@@ -300,6 +300,24 @@ def test_a_trial_of_the_contest_is_not_the_contest():
     assert contest_of(tables(*entries)).divisions == []
 
 
+def test_too_few_seeds_are_said_of_the_benchmarks_that_have_them():
+    priors = {"mean-field": {"laplace": 0.5, "gaussian": 0.7}}
+    on_mnist = [e for e in made_up_contest(priors, {}, seeds=5) if e["benchmark"][:5] == "mnist"]
+    others = [e for e in made_up_contest(priors, {}) if e["benchmark"][:5] != "mnist"]
+    (division,) = contest_of(tables(*on_mnist, *others)).divisions
+    assert division.cautions == ["only 5 of 10 seeds on MNIST"]
+
+
+def test_another_suites_entry_does_not_take_a_table_out_of_the_contest():
+    priors = {"mean-field": {"laplace": 0.5, "gaussian": 0.7}}
+    # The contest's image fits are shorter than the protocol's own.
+    entries = [entry | {"shortened": True} for entry in made_up_contest(priors, {})[:2]]
+    guests = [entries[0] | {"suite": "study", "label": f"guest {n}"} for n in range(20)]
+    (table,) = tables(*entries, *guests)
+    assert table.example.suite == "study"
+    assert not table.shortened
+
+
 def test_with_one_benchmark_a_position_is_drawn_with_its_interval():
     levels = {"mean-field": {"laplace, wide": 0.5, "gaussian": 0.5001, "ard": 0.9}}
     (division,) = contest_of(tables(*made_up_contest(levels, {})[:3])).divisions
