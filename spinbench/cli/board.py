@@ -100,6 +100,7 @@ def verify(
     from spinbench.leaderboard.board import read_entry
     from spinbench.leaderboard.submission import entries_of
     from spinbench.leaderboard.verification import (
+        agreement,
         changes_of_environment,
         differences,
         discrepancies,
@@ -131,7 +132,7 @@ def verify(
     again = next(e for e in entries_of(session.folder) if e.suite == session.suite.name)
     print(*aligned(["seed", "entry", "now", "difference"], differences(claimed, again)), sep="\n")
     problems = list(discrepancies(claimed, again, tolerance))
-    verdict = problems or [f"'{claimed.label}' is reproduced."]
+    verdict = problems or [agreement(claimed, again)]
     print("", *changes_of_environment(claimed, again), *verdict, sep="\n")
     if problems:
         raise typer.Exit(1)

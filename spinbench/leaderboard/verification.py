@@ -80,6 +80,17 @@ def beyond_spread(name: str, old: Mapping[int, float], new: Mapping[int, float])
             )
 
 
+def agreement(claimed: Entry, again: Entry) -> str:
+    """The verdict on a run without discrepancies. It says so if the scores are only near."""
+    is_exact = all(
+        before.metrics.get(name) == after.metrics.get(name)
+        for before, after in _pairs(claimed, again)
+        for name in _JUDGED
+    )
+    how = "" if is_exact else ", though not exactly: no difference is large enough to refute it"
+    return f"'{claimed.label}' is reproduced{how}."
+
+
 def changes_of_environment(claimed: Entry, again: Entry) -> list[str]:
     """What may explain a difference in the scores, as far as both runs recorded it."""
     return sorted(

@@ -57,9 +57,13 @@ def test_verify_reproduces_an_entry_and_exposes_a_doctored_one(cli):
     cli("leaderboard", "add", "out")
     (path,) = Path("leaderboard").rglob("*.json")
     honest = cli("leaderboard", "verify", path, "--device", "cpu", "--tolerance", "0").out
-    assert "is reproduced" in honest
+    assert "is reproduced." in honest
 
     entry = json.loads(path.read_text())
+    entry["runs"][1]["metrics"]["nll"] *= 1.01
+    path.write_text(json.dumps(entry))
+    assert "though not exactly" in cli("leaderboard", "verify", path, "--device", "cpu").out
+
     entry["runs"][1]["metrics"]["nll"] /= 2
     path.write_text(json.dumps(entry))
     exposed = cli("leaderboard", "verify", path, "--device", "cpu", status=1).out
