@@ -62,6 +62,11 @@ class Stage:
         """The most that it trains for."""
         return int(self.inputs.get(self.table, {}).get("epochs", 0)) if self.table else 0
 
+    @property
+    def passes(self) -> int:
+        """Over the data, in each of its epochs."""
+        return int(self.inputs.get(self.table, {}).get("passes", 1)) if self.table else 1
+
 
 def with_ancestors(
     stages: Iterable[Stage], skip: Callable[[Stage], bool] = lambda _: False

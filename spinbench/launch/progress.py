@@ -77,7 +77,7 @@ class Progress:
 
     def _epoch(self, event: StageEvent) -> None:
         self._epochs_done += 1
-        self._estimate.epoch_ended(self._benchmark(event.key))
+        self._estimate.epoch_ended(self._benchmark(event.key), self._passes(event.key))
         if event.key in self._epochs_left:
             self._epochs_left[event.key] = event.epochs - event.epoch
         values = {name: value for name, value in event.values.items() if value or name != "kl"}
@@ -122,10 +122,13 @@ class Progress:
         return f"{len(self._stages) - len(self._epochs_left)}/{len(self._stages)}"
 
     def _time_left(self) -> str:
-        epochs = Counter[str]()
+        passes = Counter[str]()
         for key, left in self._epochs_left.items():
-            epochs[self._benchmark(key)] += left
-        return self._estimate.in_words(epochs, time.monotonic())
+            passes[self._benchmark(key)] += left * self._passes(key)
+        return self._estimate.in_words(passes, time.monotonic())
+
+    def _passes(self, key: str) -> int:
+        return self._stages[key].passes if key in self._stages else 1
 
     def _benchmark(self, key: str) -> str:
         return self._stages[key].experiment.benchmark if key in self._stages else ""
