@@ -79,12 +79,14 @@ def add_entries(folder: Path, entries: Iterable[Entry], replace: bool) -> list[t
     """Writes all the entries, or none if one is refused. Returns what happened to each file."""
     on_board = read_board(folder) if folder.exists() else {}
     known = {entry.id: (path, entry) for path, entry in on_board.items()}
-    texts, outcomes = {}, []
+    texts: dict[Path, str] = {}
+    # Two suites of one folder may list the same entry.
+    outcomes: dict[Path, str] = {}
     for entry in entries:
         fresh = folder / f"{slug(entry.plugins.task.name)}-{slug(entry.plugins.model.name)}"
         path, before = known.get(entry.id, (fresh / f"{entry.file_stem}.json", None))
         if before and _holds(before, entry):
-            outcomes.append(("unchanged", path))
+            outcomes.setdefault(path, "unchanged")
             continue
         if before and not (replace or _holds(entry, before)):
             raise InputError(
@@ -95,11 +97,11 @@ def add_entries(folder: Path, entries: Iterable[Entry], replace: bool) -> list[t
         if len(texts[path].encode()) > MOST_BYTES:
             raise InputError(f"'{entry.label}': would be over 1 MiB. Declare fewer seeds.")
         known[entry.id] = path, entry
-        outcomes.append(("updated" if before else "added", path))
+        outcomes[path] = "updated" if path in on_board else "added"
     for path, text in texts.items():
         with replacing(path) as scratch:
             scratch.write_text(text, encoding="utf-8")
-    return outcomes
+    return [(outcome, path) for path, outcome in outcomes.items()]
 
 
 def _holds(larger: Entry, smaller: Entry) -> bool:

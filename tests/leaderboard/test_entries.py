@@ -86,6 +86,14 @@ def test_verify_names_what_changed_about_the_machine_without_failing_for_it(cli)
     ]
 
 
+def test_an_entry_that_two_suites_list_is_added_once(cli):
+    cli.run(write_suite(name='"first"'))
+    cli.run(write_suite(name='"second"', seeds="[0, 1]"))
+    (line,) = cli("leaderboard", "add", "out").out.splitlines()
+    assert line.startswith("added")
+    assert entries()["gaussian"]["seeds"] == [0, 1]
+
+
 def test_missing_seeds_are_declared_and_filled_in_later_but_results_are_not_overwritten(cli):
     suite = write_suite(seeds="[0, 1]")
     cli.run(suite, "--only", "seed=0")
