@@ -87,8 +87,8 @@ def _files(entries: Sequence[Entry], repository: str) -> Iterator[tuple[str, str
 
 def _suite_by_suite(tables: Sequence[Table]) -> list[Table]:
     """The tables in their order, except that those of one suite follow its first."""
-    suites = [table.example.suite for table in tables]
-    return sorted(tables, key=lambda table: suites.index(table.example.suite))
+    suites = [table.suite for table in tables]
+    return sorted(tables, key=lambda table: suites.index(table.suite))
 
 
 def _filters(entries: Sequence[Entry]) -> dict[str, dict[str, str]]:

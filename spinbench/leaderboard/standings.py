@@ -85,6 +85,13 @@ class Table:
         shown = (s.entry.settings.shifts for s in self.standings if "nll_shift" in s.metrics)
         return next(shown, [])
 
+    @cached_property
+    def suite(self) -> str:
+        """The suite that most of its entries with a prior come from. Baselines join any table."""
+        entries = [row.entry for row in self.standings if row.entry.plugins.prior]
+        suites = sorted(entry.suite for entry in entries or [self.example])
+        return Counter(suites).most_common(1)[0][0]
+
     @property
     def provisional(self) -> bool:
         return len(self.seeds) < rules.SETTLED_SEEDS

@@ -318,6 +318,15 @@ def test_another_suites_entry_does_not_take_a_table_out_of_the_contest():
     assert not table.shortened
 
 
+def test_a_table_belongs_to_the_suite_of_most_of_its_priors():
+    own = [made_up_entry(f"own {n}", [0.5, 0.6], suite="study") for n in range(2)]
+    baselines = [made_up_entry(f"dense {n}", [0.5, 0.6], "dense", None) for n in range(3)]
+    for number in range(10):
+        guest = made_up_entry(f"guest {number}", [0.5, 0.6], suite="other")
+        (table,) = tables(*own, guest, *baselines)
+        assert table.suite == "study"
+
+
 def test_with_one_benchmark_a_position_is_drawn_with_its_interval():
     levels = {"mean-field": {"laplace, wide": 0.5, "gaussian": 0.5001, "ard": 0.9}}
     (division,) = contest_of(tables(*made_up_contest(levels, {})[:3])).divisions
