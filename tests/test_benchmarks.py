@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from support.suites import ROOT
+from support.suites import ROOT, write_suite
 
 
 @pytest.mark.slow
@@ -51,6 +51,24 @@ def test_the_scale_benchmark_runs():
     outcome = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "100 rows from 300 stages" in outcome.stdout
     assert outcome.stdout.count("index.html") == 2
+
+
+def test_where_the_data_say_nothing_the_sampled_horseshoe_has_its_priors_tails(
+    cli, monkeypatch, capsys
+):
+    suite = write_suite(
+        task='{ name = "prior-sample", noise = 1e9 }',
+        model='"mlp"',
+        priors='[{ name = "horseshoe", local_scale = 0.1 }]',
+        methods='[{ name = "sghmc", chains = 16, kept = 20, momentum = 0.9, step_size = 0.3 }]',
+        fit='{ start = "random", epochs = 1, passes = 25 }',
+    )
+    cli.run(suite)
+    monkeypatch.setattr(sys, "argv", ["horseshoe_tails.py", "out"])
+    runpy.run_path(ROOT / "benchmarks/horseshoe_tails.py", run_name="__main__")
+    balance, *tails = map(float, capsys.readouterr().out.split("|")[-5:-1])
+    assert balance == pytest.approx(0, abs=0.02)
+    assert tails == pytest.approx([0.01] * 3, abs=0.0035)
 
 
 def test_make_gpu_rehearses_every_part_on_a_cpu():

@@ -13,7 +13,8 @@ equilibrium, the mean squared gradient is the curvature times the temperature. I
 during warm-up and then frozen. With minibatches it includes their noise, which shrinks h to match.
 
 Under a hierarchical prior h may still shrink later, but never grow. That dies away as the chain
-meets its stiffest regions.
+meets its stiffest regions. Until then it holds numbers in those regions, which biases a prior with
+a scale for each weight: see docs/sampling.md.
 """
 
 import math
