@@ -72,6 +72,10 @@ class Contender:
         return Counter(flag for row in self.standings if row for flag in row.entry.flags)
 
     @property
+    def sparsities_found(self) -> list[float]:
+        return [found for row in self.standings if row for found in row.entry.sparsities_found]
+
+    @property
     def candidates(self) -> int:
         return max(row.entry.candidates for row in self.standings if row)
 

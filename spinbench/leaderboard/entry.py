@@ -179,6 +179,12 @@ class Entry(Options):
     def finished(self) -> list[Run]:
         return [run for run in self.runs if run.status == "ok"]
 
+    @property
+    def sparsities_found(self) -> list[float]:
+        """Where each seed's search for the maximum sparsity ended. Empty if it names a sparsity."""
+        searched = self.finished if self.sparsity == "max" else []
+        return [run.metrics["sparsity"] for run in searched if "sparsity" in run.metrics]
+
     @cached_property
     def data(self) -> dict[str, str] | None:
         """The fingerprints, where all seeds share them."""

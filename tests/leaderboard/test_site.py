@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from spinbench.leaderboard.board import read_board
 from spinbench.leaderboard.site import build_site
-from support.boards import made_up_contest, made_up_entry, parsed, write_board
+from support.boards import made_up_contest, made_up_entry, parsed, with_command, write_board
 from support.programs import browser_page, compile_latex, program
 from support.suites import ROOT
 
@@ -133,6 +133,18 @@ def test_the_first_screen_names_no_single_winner_of_a_tie():
         expect(answer).to_contain_text("ARD shares the best mean position of 3 priors: 1.5 over 2")
         expect(answer).to_contain_text("ARD against the plain network: better on 2")
         expect(answer).not_to_contain_text("has the best")
+
+
+def test_the_board_says_how_much_a_search_for_the_maximum_sparsity_pruned():
+    entries = made_up_contest({"mean-field": {"spin": 0.5, "laplace": 0.7}}, {})
+    for entry in entries:
+        entry["sparsity"] = "max" if entry["label"] == "spin" else 0.5
+        for run in entry["runs"]:
+            run["metrics"]["sparsity"] = 0.4 if run["seed"] < 3 else 0.0
+    build_site(parsed(*map(with_command, entries)), Path("site"))
+    board = Path("site/index.html").read_text()
+    assert "removed none in 35 of its 50 runs" in board
+    assert re.findall(r">(\d+) % pruned<", board) == ["12"] * 5
 
 
 def test_a_long_table_shows_more_on_request_and_the_filter_searches_all_of_it(cli):
