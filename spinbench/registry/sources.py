@@ -5,8 +5,10 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import decode_source
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -61,8 +63,10 @@ class EntryPoints:
     @hookimpl
     def spinbench_plugins(self) -> list[Offer]:
         installed = entry_points()
+        # Reading a distribution's name parses all of its metadata.
+        name_of = cache(attrgetter("name"))
         return [
-            Offer(kind, entry.name, entry.dist.name if entry.dist else entry.module, entry.load)
+            Offer(kind, entry.name, name_of(entry.dist) if entry.dist else entry.module, entry.load)
             for kind in KINDS
             for entry in installed.select(group=f"spinbench.{kind}s")
         ]
