@@ -12,7 +12,7 @@ GPU_PYTHON := $(PYTHON)
 endif
 DEVICE ?= auto
 
-.PHONY: quick gpu test test-all
+.PHONY: quick gpu test test-all lint pytest
 
 quick: $(VENV)/.runnable
 	$(BIN)/spinbench run suites/quick.toml
@@ -20,11 +20,15 @@ quick: $(VENV)/.runnable
 gpu:
 	$(GPU_PYTHON) benchmarks/gpu/run.py --device $(DEVICE)
 
-test: $(VENV)/.installed
+test: lint pytest
+
+lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/spinbench leaderboard validate
+
+pytest: $(VENV)/.installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "$(SELECTION)"
 
 test-all: SELECTION :=

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -26,6 +27,8 @@ os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# By default much time goes into searching the libraries' objects for cycles.
+gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup(item):
@@ -38,6 +41,8 @@ def _isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("SPINBENCH_DATA", raising=False)
     monkeypatch.setenv("SPINBENCH_CACHE", str(tmp_path / "cache"))
+    # No test cuts the power, so none needs to wait for the disk.
+    monkeypatch.setattr(os, "fsync", lambda _: None)
     torch.manual_seed(0)
 
 

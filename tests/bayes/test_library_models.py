@@ -7,10 +7,10 @@ from support.suites import PRIORS
 
 
 @pytest.mark.parametrize("prior", PRIORS)
-def test_the_kl_alone_reaches_every_variational_tensor_of_resnet18(prior):
+def test_the_kl_alone_reaches_every_variational_tensor_of_a_thin_resnet18(prior):
     import timm
 
-    model = timm.create_model("resnet18", num_classes=10)
+    model = timm.create_model("resnet18", num_classes=10, channels=(8, 16, 32, 64))
     bnn = bayesianize(model, prior, init_std=0.05)
     with torch.no_grad():
         bnn.mean.add_(0.01)
