@@ -91,7 +91,7 @@ def test_a_view_is_filtered_by_field_and_survives_sharing_and_going_back(committ
         expect(names).to_have_text(everything)
         expect(page.get_by_label("Filter")).to_have_value("")
 
-        page.get_by_label("Filter").fill("CIFAR-10")
+        page.get_by_label("Filter").fill("California")
         page.get_by_role("combobox", name="Prior").select_option("Horseshoe")
         expect(names).to_have_text(["horseshoe"])
         names.click()
