@@ -10,7 +10,7 @@ from support.suites import PRIORS
 def test_the_kl_alone_reaches_every_variational_tensor_of_a_thin_resnet18(prior):
     import timm
 
-    model = timm.create_model("resnet18", num_classes=10, channels=(8, 16, 32, 64))
+    model = timm.create_model("resnet18", num_classes=10, channels=(64, 16, 16, 16))
     bnn = bayesianize(model, prior, init_std=0.05)
     with torch.no_grad():
         bnn.mean.add_(0.01)

@@ -203,8 +203,14 @@ def test_a_studys_tables_stand_together_from_warm_to_cold(committed):
 
 def test_the_committed_latex_fits_the_page_and_keeps_its_warnings(committed):
     body = (committed / "results.tex").read_text("utf-8")
-    assert all(word in body for word in ("unconverged", "shortened", "partial data", "provisional"))
+    assert all(word in body for word in ("unconverged", "shortened", "provisional"))
     compile_latex(body)
+
+
+def test_the_latex_warns_of_partial_data(cli):
+    write_board(made_up_entry("a", [1.0, 1.1]) | {"partial": True})
+    cli("leaderboard", "build")
+    assert "partial data" in Path("site/results.tex").read_text("utf-8")
 
 
 def test_the_papers_figure_stands_in_the_row_of_ours_and_in_no_download(committed):
