@@ -189,14 +189,8 @@ def _selected(entries: Sequence[Entry], arguments: dict[str, Any]) -> list[Entry
         wanted = {(suite, entry.benchmark) for entry in chosen}
         chosen += [e for e in entries if not e.plugins.prior and (e.suite, e.benchmark) in wanted]
     if count := arguments.pop("seeds", None):
-        chosen = [_first_seeds(entry, count) for entry in chosen]
+        chosen = [entry.with_runs(entry.runs[:count]) for entry in chosen]
     return chosen
-
-
-def _first_seeds(entry: Entry, count: int) -> Entry:
-    # A copy would keep the flags and finished runs that the entry has cached.
-    fields = {key: getattr(entry, key) for key in Entry.model_fields}
-    return Entry(**fields | {"seeds": entry.seeds[:count], "runs": entry.runs[:count]})
 
 
 def filled(page: str, entries: Sequence[Entry]) -> str:

@@ -89,10 +89,13 @@ def add_entries(folder: Path, entries: Iterable[Entry], replace: bool) -> list[t
             outcomes.setdefault(path, "unchanged")
             continue
         if before and not (replace or _holds(entry, before)):
-            raise InputError(
-                f"{path}: already holds other results for '{entry.label}' under these settings. "
-                "Choose other rows with --only, give yours another label, or add --replace."
-            )
+            if not (joined := _joined(before, entry)):
+                raise InputError(
+                    f"{path}: already holds other results for '{entry.label}' under these "
+                    "settings. Choose other rows with --only, give yours another label, "
+                    "or add --replace."
+                )
+            entry = joined
         texts[path] = entry.model_dump_json(indent=1) + "\n"
         if len(texts[path].encode()) > MOST_BYTES:
             raise InputError(f"'{entry.label}': would be over 1 MiB. Declare fewer seeds.")
@@ -102,6 +105,20 @@ def add_entries(folder: Path, entries: Iterable[Entry], replace: bool) -> list[t
         with replacing(path) as scratch:
             scratch.write_text(text, encoding="utf-8")
     return [(outcome, path) for path, outcome in outcomes.items()]
+
+
+def _joined(first: Entry, second: Entry) -> Entry | None:
+    """One entry from two parts of it, each with seeds that are missing in the other.
+
+    None unless one declares all the other's seeds, and they agree on any seed that both have run.
+    """
+    smaller, larger = sorted((first, second), key=lambda entry: len(entry.seeds))
+    further = {run.seed: run for run in smaller.runs if run.status != "missing"}
+    joined = larger.with_runs(
+        [further.get(run.seed, run) if run.status == "missing" else run for run in larger.runs]
+    )
+    same_shifts = first.settings.shifts == second.settings.shifts
+    return joined if same_shifts and _holds(joined, smaller) else None
 
 
 def _holds(larger: Entry, smaller: Entry) -> bool:

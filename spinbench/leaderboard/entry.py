@@ -152,6 +152,12 @@ class Entry(Options):
         whole = start == COMMAND_START and len(rest) % 2 == 0 and shlex.join(words) == self.command
         return options if whole and harmless else []
 
+    def with_runs(self, runs: list[Run]) -> Self:
+        """The same entry, with these runs in place of its own."""
+        # A copy would keep the flags and finished runs that this one has cached.
+        fields = {key: getattr(self, key) for key in type(self).model_fields}
+        return type(self)(**fields | {"seeds": [run.seed for run in runs], "runs": runs})
+
     def fit_value(self, key: str) -> Any:
         """A `[fit]` setting: "tuned" if it was tuned, and None if the method does not read it."""
         if any(f"fit.{key}" in table or "fit" in table for table in self.tune.values()):

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from spinbench.leaderboard.board import read_board
+from spinbench.errors import InputError
+from spinbench.leaderboard.board import add_entries, read_board
 from spinbench.leaderboard.privacy import local_paths, message_without_paths, without_paths
 from spinbench.leaderboard.standings import rank_entries
-from support.boards import made_up_entry, write_board
+from support.boards import changed, made_up_entry, parsed, write_board
 from support.suites import ROOT, untimed, write_plugin, write_suite
 
 
@@ -108,6 +109,45 @@ def test_missing_seeds_are_declared_and_filled_in_later_but_results_are_not_over
     assert entries()["gaussian"]["seeds"] == [0, 1]
     cli("leaderboard", "add", "other", "--replace")
     assert entries()["gaussian"]["seeds"] == [5]
+
+
+def test_seeds_that_ran_in_separate_folders_make_the_entry_of_one_whole_run(cli):
+    suite = write_suite(seeds="[0, 1, 2]")
+    cli.run(suite, out="whole")
+    cli("leaderboard", "add", "whole", "--board", "expected")
+    parts = {
+        "first": ["--set", "seeds=[0]"],
+        "last": ["--only", "seed=2"],
+        "middle": ["--set", "seeds=[1]"],
+    }
+    for folder, selection in parts.items():
+        cli.run(suite, *selection, out=folder)
+        cli("leaderboard", "add", folder)
+    assert "unchanged" in cli("leaderboard", "add", "last").out
+    joined, expected = (entries(board)["gaussian"] for board in ("leaderboard", "expected"))
+    assert {**joined, "runs": untimed(joined["runs"])} == {
+        **expected,
+        "runs": untimed(expected["runs"]),
+    }
+
+
+@pytest.mark.parametrize(
+    ("nlls", "changes"),
+    [
+        ([0.6, "missing", 0.7], {}),
+        (["missing", 0.6, 0.7], {}),
+        (["missing", "missing", 0.7], {"settings.shifts": ["rotate"]}),
+    ],
+    ids=["another score", "a failure made good", "other shifts"],
+)
+def test_parts_that_disagree_are_not_joined(nlls, changes):
+    first = made_up_entry("a", [0.5, "diverged", "missing"])
+    first, second = parsed(first, changed(made_up_entry("a", nlls), changes))
+    add_entries(Path("board"), [first], replace=False)
+    before = contents("board")
+    with pytest.raises(InputError, match="already holds other results"):
+        add_entries(Path("board"), [second], replace=False)
+    assert contents("board") == before
 
 
 def test_a_newcomer_adds_their_own_row_and_leaves_the_boards_rivals_alone(cli):
