@@ -1,4 +1,5 @@
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from spinbench import DataInfo, Model
 from spinbench_plugins.models.requirements import image_shape
@@ -19,10 +20,27 @@ class Lenet(Model):
         rows, columns = ((side // 2 + 2 * padding - 4) // 2 for side in (height, width))
         # Pooling before ReLU is the same function as after it, on a quarter of the values.
         return ChannelsLast(
-            *(nn.Conv2d(channels, 6, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()),
-            *(nn.Conv2d(6, 16, 5, padding=padding), nn.MaxPool2d(2), nn.ReLU()),
+            *(nn.Conv2d(channels, 6, 5, padding=2), HalvingMaxPool(), nn.ReLU()),
+            *(nn.Conv2d(6, 16, 5, padding=padding), HalvingMaxPool(), nn.ReLU()),
             nn.Flatten(),
             *(nn.Linear(16 * rows * columns, 120), nn.ReLU()),
             *(nn.Linear(120, 84), nn.ReLU()),
             nn.Linear(84, data.outputs),
         )
+
+
+class HalvingMaxPool(nn.MaxPool2d):
+    """The maximum of each 2 x 2 square, with a faster way to the same values when predicting.
+
+    On a CPU, torch's kernel is slow for as few as six channels, and took nearly half of the time
+    of scoring. Training keeps it, since `maximum` would share a gradient among tied values.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(2)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if torch.is_grad_enabled():
+            return nn.functional.max_pool2d(images, 2)
+        rows = torch.maximum(images[..., :-1:2, :], images[..., 1::2, :])
+        return torch.maximum(rows[..., :-1:2], rows[..., 1::2])

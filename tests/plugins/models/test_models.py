@@ -10,6 +10,7 @@ from spinbench import DataInfo
 from spinbench.bayes.layout import prunable_weights
 from spinbench.suite.suite import load_suite
 from spinbench_plugins.models.densenet30 import Densenet30
+from spinbench_plugins.models.lenet import Lenet
 from spinbench_plugins.models.vit import Vit
 from support.files import write_cityscapes, write_svhn
 from support.suites import records, stages, write_suite
@@ -175,3 +176,14 @@ def test_a_wrong_checkpoint(cli, write, message):
     assert "suite.toml: dense.checkpoint: " in error
     assert message in error
     assert not Path("sprung").exists()
+
+
+@pytest.mark.parametrize("shape", [(1, 28, 28), (3, 32, 32), (1, 15, 13), (2, 4, 5)])
+def test_lenet_predicts_to_the_last_digit_as_with_torchs_own_pooling(shape):
+    torch.manual_seed(0)
+    lenet = Lenet().build(DataInfo("classification", shape, 10))
+    images = torch.randn(5, *shape)
+    images[0], images[1, 0, 0, 0] = 0, torch.nan
+    trained_on = lenet(images).detach()
+    with torch.no_grad():
+        torch.testing.assert_close(lenet(images), trained_on, rtol=0, atol=0, equal_nan=True)
