@@ -116,6 +116,12 @@ class Division:
         """The priors that are ranked on every benchmark, from the best mean position."""
         return [one for one in self.contenders if one.mean_position and not one.is_baseline]
 
+    @property
+    def disqualified(self) -> list[Contender]:
+        """The priors that entered every benchmark, but are not ranked on all of them."""
+        entered = [one for one in self.contenders if all(one.standings) and not one.is_baseline]
+        return [one for one in entered if one.mean_position is None]
+
     @cached_property
     def tied_for_first(self) -> list[Contender]:
         """The priors that share the best mean position. Empty if one has it alone."""

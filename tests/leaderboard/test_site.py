@@ -10,7 +10,14 @@ from playwright.sync_api import expect
 
 from spinbench.leaderboard.board import read_board
 from spinbench.leaderboard.site import build_site
-from support.boards import made_up_contest, made_up_entry, parsed, with_command, write_board
+from support.boards import (
+    changed,
+    made_up_contest,
+    made_up_entry,
+    parsed,
+    with_command,
+    write_board,
+)
 from support.programs import browser_page, compile_latex, program
 from support.suites import ROOT
 
@@ -145,6 +152,30 @@ def test_the_board_says_how_much_a_search_for_the_maximum_sparsity_pruned():
     board = Path("site/index.html").read_text()
     assert "removed none in 35 of its 50 runs" in board
     assert re.findall(r">(\d+) % pruned<", board) == ["12"] * 5
+
+
+def test_a_tie_for_first_still_says_that_the_second_name_pruned_nothing():
+    unrun = [None] * 3
+    levels = {"ard": [0.4, 0.5, *unrun], "spin": [0.5, 0.4, *unrun]}
+    entries = made_up_contest({"mean-field": levels}, {})
+    for entry in entries:
+        if entry["label"] == "spin":
+            changed(entry, {"sparsity": "max", "metrics.sparsity": 0.0})
+    build_site(parsed(*map(with_command, entries)), Path("site"))
+    expected = "For SPIN, the search for weights to prune removed none in 20 of its 20 runs"
+    assert expected in Path("site/index.html").read_text()
+
+
+def test_the_first_screen_names_a_prior_that_a_failure_leaves_uncounted():
+    levels = {"laplace": 0.5, "ard": 0.6, "horseshoe": 0.4, "moped": [0.7, *[None] * 4]}
+    entries = made_up_contest({"mean-field": levels}, {})
+    failing = next(entry for entry in entries if entry["label"] == "horseshoe")
+    failing["runs"][0]["flags"] = ["chance-level"]
+    build_site(parsed(*entries), Path("site"))
+    board = Path("site/index.html").read_text()
+    assert "best mean position of 2 priors" in board
+    assert "for want of a rank on some benchmark: Horseshoe." in board
+    assert board.count("<small>chance-level</small>") == 1
 
 
 def test_a_long_table_shows_more_on_request_and_the_filter_searches_all_of_it(cli):
