@@ -156,7 +156,7 @@ class Entry(Options):
         """The same entry, with these runs in place of its own."""
         # A copy would keep the flags and finished runs that this one has cached.
         fields = {key: getattr(self, key) for key in type(self).model_fields}
-        return type(self)(**fields | {"seeds": [run.seed for run in runs], "runs": runs})
+        return self.model_validate(fields | {"seeds": [run.seed for run in runs], "runs": runs})
 
     def fit_value(self, key: str) -> Any:
         """A `[fit]` setting: "tuned" if it was tuned, and None if the method does not read it."""
