@@ -16,10 +16,11 @@ from spinbench_plugins.readers.parquet import check_complete, choose_column, rea
 
 _log = logging.getLogger("spinbench")
 
-_BUSY = (429, 500, 502, 503, 504)
+_RATE_LIMITED = 429
+_BUSY = (_RATE_LIMITED, 500, 502, 503, 504)
 _REFUSED = (401, 403, 404)
 _SECONDS_BEFORE_RETRIES = (1, 3, 10, 30)
-_LONGEST_WAIT = 300
+_LONGEST_WAIT = 600
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,7 @@ class HubSet:
                 response = _response(error)
                 if response is None or response.status_code not in _BUSY:
                     raise
-                asked = response.headers.get("Retry-After", "")
-                wait = min(int(asked), _LONGEST_WAIT) if asked.isdecimal() else seconds
+                wait = min(_seconds_to_wait(response, usual=seconds), _LONGEST_WAIT)
                 _log.warning(
                     "The hub answers %d. Trying again in %d s.", response.status_code, wait
                 )
@@ -145,6 +145,19 @@ def _split_patterns(configs: Sequence[Mapping[str, Any]], name: str | None) -> d
             if all(isinstance(each, dict) and isinstance(each["path"], str) for each in entries):
                 return {each["split"]: each["path"] for each in entries}
     return {}
+
+
+def _seconds_to_wait(response: Any, usual: int) -> int:
+    """The hub's client waits by itself when it downloads a file, but not in its other requests."""
+    from huggingface_hub.utils import parse_ratelimit_headers
+
+    if response.status_code == _RATE_LIMITED and (
+        limit := parse_ratelimit_headers(response.headers)
+    ):
+        # A second more, in case the header's are rounded down.
+        return int(limit.reset_in_seconds) + 1
+    asked = response.headers.get("Retry-After", "")
+    return int(asked) if asked.isdecimal() else usual
 
 
 def _response(error: BaseException | None) -> Any:

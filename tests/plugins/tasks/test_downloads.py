@@ -139,3 +139,13 @@ def test_an_altered_uci_download_is_refused_and_not_kept(uci_server, file):
 def test_an_unknown_uci_set_lists_the_known_ones(cli):
     error = cli.refusal("run", write_suite(task='{ name = "uci", dataset = "boat" }'))
     assert "Choose from: bostonHousing, concrete" in error
+
+
+def test_a_rate_limited_hub_is_waited_for_as_long_as_it_asks():
+    write_repository("limited")
+    refusals = [(429, {"RateLimit": '"api";r=0;t=120'})]
+    script = "import time; time.sleep = lambda seconds: print('slept', seconds)\n" + READ_SETS
+    with serve_hub("hub", lambda *_: refusals.pop() if refusals else None) as hub:
+        done = python_against(hub.url, "-c", script, "cache", "limited:small")
+    assert done.stdout.splitlines() == ["slept 121", '{"limited:small": 6}']
+    assert "121 s" in done.stderr
