@@ -1,7 +1,10 @@
 import csv
 import json
+import os
 import re
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -18,7 +21,7 @@ from support.boards import (
     with_command,
     write_board,
 )
-from support.programs import browser_page, compile_latex, program
+from support.programs import browser_page, compile_latex, lacking, program
 from support.suites import ROOT
 
 LABELS = ["<b>a_b</b> & 100%", "=1+1", "../../up", "σ = 0.1 $x^2$ {#}\\ é 先"]
@@ -274,3 +277,38 @@ def test_the_workflow_passes_actionlint():
     workflows = list(ROOT.glob(".github/workflows/*.yml"))
     assert workflows
     subprocess.run([program("actionlint"), *workflows], check=True)
+
+
+def test_the_workflows_own_commands_build_the_site_from_a_copy_of_the_repository():
+    """In a new environment, which gets only the packages that the workflow names."""
+    import yaml
+
+    if not os.environ.get("SPINBENCH_REQUIRE_PROGRAMS"):
+        lacking("a package index, which CI has")
+    jobs = yaml.safe_load((ROOT / ".github/workflows/leaderboard.yml").read_text())["jobs"]
+    for folder in ("spinbench", "plugins", "suites"):
+        shutil.copytree(ROOT / folder, Path("clone", folder))
+    for file in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / file, "clone")
+    shutil.copytree(ROOT / "leaderboard/mnist-mlp", "clone/leaderboard/mnist-mlp")
+    subprocess.run([sys.executable, "-m", "venv", "venv"], check=True)
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    environment |= {"PATH": f"{Path('venv/bin').resolve()}{os.pathsep}{os.environ['PATH']}"}
+    environment |= {"PIP_COMPILE": "0", "SPINBENCH_REPOSITORY": "https://example.org/spinbench"}
+    *steps, upload = jobs["build"]["steps"]
+    for script in (step["run"] for step in steps if "run" in step):
+        subprocess.run(["bash", "-e", "-c", script], cwd="clone", env=environment, check=True)
+    assert "MNIST" in Path("clone", upload["with"]["path"], "index.html").read_text()
+
+
+def test_the_workflows_actions_are_releases_that_run_on_node_24():
+    first_on_node_24 = {
+        "checkout": 5,
+        "setup-python": 6,
+        "upload-pages-artifact": 5,
+        "deploy-pages": 5,
+    }
+    workflow = (ROOT / ".github/workflows/leaderboard.yml").read_text()
+    used = dict(re.findall(r"uses: actions/([\w-]+)@v(\d+)", workflow))
+    assert used.keys() == first_on_node_24.keys()
+    assert all(int(used[name]) >= first for name, first in first_on_node_24.items())
