@@ -102,7 +102,7 @@ class InputSettings(Options):
 class AugmentSettings(Options):
     """The random changes made to training images: the table `[augment]`."""
 
-    crop: NonNegativeInt = 0
+    crop: NonNegativeInt | Literal["resized"] = 0
     flip: bool = False
     jitter: Chance = 0.0
 

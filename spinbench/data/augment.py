@@ -10,16 +10,19 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from spinbench.contracts.task import VOID, DataInfo
-from spinbench.data.pixels import as_float, grey, resized
+from spinbench.data.pixels import as_float, grey, resized, resized_crops
 from spinbench.settings import AugmentSettings, TrainingSettings
 
 _ERASED_AREA = (0.02, 0.4)
 _ERASED_ASPECT = 0.3
+# The ranges of torchvision's RandomResizedCrop, and how often it tries for a box that fits.
+_KEPT_AREA, _KEPT_ASPECT, _CROP_TRIES = (0.08, 1.0), 4 / 3, 10
 
 
 class Augmenter:
     """The augmentation of one epoch's batches, whose sizes are `sizes`.
 
+    `stored_size` is the height and width of the images before any resizing.
     Every random choice is made at the start, so that no training step waits for the host.
     """
 
@@ -31,12 +34,16 @@ class Augmenter:
         sizes: list[int],
         random: np.random.Generator,
         device: torch.device,
+        stored_size: tuple[int, ...],
     ) -> None:
-        self._info, self._padding, self._smoothing = info, augment.crop, training.label_smoothing
+        self._info, self._smoothing = info, training.label_smoothing
+        self._padding = 0 if augment.crop == "resized" else augment.crop
         rows, size = sum(sizes), info.input_shape[1:]
         choices: dict[str, NDArray[Any]] = {}
-        if augment.crop or augment.flip:
-            choices["shift"] = random.integers(2 * augment.crop + 1, size=(rows, 2))
+        if augment.crop == "resized":
+            choices["kept"] = _random_crops(rows, stored_size, random)
+        if self._padding or augment.flip:
+            choices["shift"] = random.integers(2 * self._padding + 1, size=(rows, 2))
             choices["flip"] = (random.random(rows) < 0.5) & augment.flip
         if augment.jitter:
             choices["jitter"] = 1 + augment.jitter * (2 * random.random((rows, 3), np.float32) - 1)
@@ -55,7 +62,9 @@ class Augmenter:
     def __call__(self, number: int, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Batch `number`, augmented. Mixing or smoothing turns labels into probabilities."""
         chosen = {name: values[number] for name, values in self._choices.items()}
-        if chosen and inputs.shape[1:] != self._info.input_shape:
+        if "kept" in chosen:
+            inputs = resized_crops(as_float(inputs), chosen["kept"], self._info.input_shape[1:])
+        elif chosen and inputs.shape[1:] != self._info.input_shape:
             inputs = resized(as_float(inputs), self._info.input_shape[1:])
         if "shift" in chosen:
             moves = (self._padding, chosen["shift"], chosen["flip"])
@@ -115,12 +124,32 @@ def _mixtures(
     return {"blend": (share * ~cut).astype(np.float32), "pasted": pasted}
 
 
+def _random_crops(rows: int, size: tuple[int, ...], random: np.random.Generator) -> NDArray[Any]:
+    """Each row's first box that fits in the image, or else the whole image."""
+    area = random.uniform(*_KEPT_AREA, (rows, _CROP_TRIES))
+    aspect = _KEPT_ASPECT ** random.uniform(-1, 1, (rows, _CROP_TRIES))
+    tried = _extents(area, aspect, size)
+    fits = ((tried > 0) & (tried <= size)).all(-1)
+    first = tried[np.arange(rows), fits.argmax(1)]
+    return _placed(np.where(fits.any(1, keepdims=True), first, size), size, random)
+
+
 def _boxes(
     area: NDArray[Any], aspect: NDArray[Any], size: tuple[int, ...], random: np.random.Generator
 ) -> NDArray[Any]:
     """Rows of (top, left, bottom, right), each covering its share of the image."""
-    sides = np.sqrt(area[:, None] * np.column_stack([aspect, 1 / aspect]))
-    extent = np.minimum(np.rint(sides * math.sqrt(math.prod(size))), size).astype(np.int64)
+    return _placed(np.minimum(_extents(area, aspect, size), size), size, random)
+
+
+def _extents(area: NDArray[Any], aspect: NDArray[Any], size: tuple[int, ...]) -> NDArray[Any]:
+    """Heights and widths in pixels, on a new last axis."""
+    sides = np.sqrt(area[..., None] * np.stack([aspect, 1 / aspect], axis=-1))
+    return np.asarray(np.rint(sides * math.sqrt(math.prod(size))), np.int64)
+
+
+def _placed(
+    extent: NDArray[Any], size: tuple[int, ...], random: np.random.Generator
+) -> NDArray[Any]:
     corner = random.integers(np.array(size) - extent + 1)
     return np.hstack([corner, corner + extent])
 

@@ -96,6 +96,9 @@ class TrainingBatches:
         random, sizes = np.random.default_rng(seed), self.sizes
         passes = [random.permutation(len(self.data)) for _ in range(self.settings.passes)]
         order = torch.from_numpy(np.concatenate(passes))
-        augment = Augmenter(self.info, self.augment, self.settings, sizes, random, self.data.device)
+        device, stored_size = self.data.device, self.data.split.inputs.shape[2:]
+        augment = Augmenter(
+            self.info, self.augment, self.settings, sizes, random, device, stored_size
+        )
         for number, (inputs, targets) in enumerate(self.data.shuffled(order, sizes)):
             yield augment(number, inputs, targets)

@@ -57,8 +57,12 @@ def run_prune(job: Job) -> NetworkResult:
 
     hold_masks()
     stop_at = dense_nll if context.settings.prune.early_stop else -math.inf
-    nll = _train(job, network, "finetune", sparsity, after_step=hold_masks, stop_at=stop_at)
+    recovery = {"stop_at": stop_at, "validates_each_pass": True}
+    nll = _train(job, network, "finetune", sparsity, after_step=hold_masks, **recovery)
     job.save({"module": network.state_dict(), "masks": masks})
+    if all(mask.all() for mask in masks.values()):
+        # The share was less than one weight.
+        sparsity = 0.0
     return NetworkResult(sparsity=sparsity, validation_nll=nll, dense_validation_nll=dense_nll)
 
 

@@ -15,9 +15,12 @@ from spinbench.suite.experiment import Experiment
 from spinbench.suite.protocols import DEFAULTS
 from spinbench.suite.size import refuse_too_many
 
+NUMERICS = 2
+"""Rises with each correction that changes results. `leaderboard/corrections.py` lists them."""
+
 # Raise a kind's number with any change to the core that alters what it computes. Other rounding, or
 # other random numbers from the same distribution, are no more than a change of device.
-_NUMERICS = {"dense": 1, "prune": 1, "search": 1, "fit": 1, "tune": 1, "evaluate": 1}
+_STAGE_VERSIONS = {"dense": 1, "prune": 1, "search": 1, "fit": 1, "tune": 1, "evaluate": 1}
 _TRAINED_UNDER = {"dense": "dense", "prune": "finetune", "fit": "fit"}
 
 
@@ -146,12 +149,15 @@ class Planner:
             levels = [level for level in (*levels, target) if 0 < level <= target]
         chain = [self._dense(experiment)]
         for level in dict.fromkeys(levels):
-            settings = {
+            settings: dict[str, Any] = {
                 "sparsity": level,
                 "pruner": experiment.pruner.describe(),
                 "finetune": experiment.settings.finetune.model_dump(),
                 "early_stop": prune.early_stop,
             }
+            if experiment.settings.finetune.passes > 1:
+                # With one pass, the stages that were validated once an epoch are still right.
+                settings["validated"] = "each pass"
             parents, title = {"previous": chain[-1]}, f"prune to {100 * level:g} %"
             if (followed := experiment.followed_pruner) is not None:
                 other = replace(experiment, pruner=followed, followed_pruner=None, sparsity=level)
@@ -179,7 +185,7 @@ class Planner:
             splits = {role: splits[role] for role in ("train", "validation")}
         inputs = {
             "kind": kind,
-            "numerics": _NUMERICS[kind],
+            "numerics": _STAGE_VERSIONS[kind],
             "precision": experiment.settings.precision,
             "seed": experiment.seed,
             "data": {role: self._fingerprint(ref) for role, ref in splits.items()},

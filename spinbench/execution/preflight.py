@@ -37,6 +37,8 @@ def check_settings(settings: Settings, info: DataInfo, place: Place) -> None:
             f"shifts corrupt the test images of a classification, and {reason}. "
             "Set shifts = [] for this benchmark."
         )
+    if settings.augment.crop == "resized" and likelihood.per_pixel:
+        place.fail('augment.crop = "resized" is for images without masks. Give it a number.')
     for table in ("inputs", "augment", "dense", "finetune", "fit"):
         for key, value in getattr(settings, table):
             fits, kind = allowed.get(key, (True, ""))

@@ -26,7 +26,7 @@ from spinbench.suite.levels import (
     plugin_table,
     split_name,
 )
-from spinbench.suite.protocols import DEFAULTS, PROTOCOLS
+from spinbench.suite.protocols import DEFAULTS, FINETUNE_DECAY, PROTOCOLS
 
 DEFAULT_LEVEL = Level(DEFAULTS, Place("the defaults"))
 
@@ -225,9 +225,10 @@ class Benchmark:
 
 
 def _settings(levels: Sequence[Level]) -> Settings:
-    """Every table merged. `[finetune]` starts from `[dense]`."""
+    """Every table merged. `[finetune]` starts from `[dense]`, but for the rates and the decay."""
     tables = {name: merged_table(levels, name) for name in TABLES}
     inherited = {key: value for key, value in tables["dense"].items() if key != "checkpoint"}
+    inherited["final_lr"] = tables["finetune"]["lr"] / FINETUNE_DECAY
     tables["finetune"] = {**inherited, **tables["finetune"]}
     others = {key: last_value(levels, key)[0] for key in Settings.model_fields if key not in TABLES}
     return Settings.model_validate({**tables, **others}, strict=False)

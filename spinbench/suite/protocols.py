@@ -14,8 +14,11 @@ DEFAULTS: dict[str, Any] = {
     "ood": [],
     "shifts": [],
     "train_share": 1.0,
-    "finetune": {"lr": 0.001, "keep": "best"},
+    "finetune": {"lr": 0.001, "weight_decay": 0.0, "keep": "best"},
 }
+
+FINETUNE_DECAY = 100
+"""Fine-tuning's rate falls by this factor, unless `finetune.final_lr` is set."""
 
 PROTOCOLS: dict[str, dict[str, Any]] = {
     "elbo": {
@@ -33,6 +36,7 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
             "kl": "tensor-mean",
             "start": "random",
             "init_std": round(math.log1p(math.exp(-3)), 8),
+            "validation_samples": 30,
             "validation_average": "logits",
         },
         "evaluate": {"average": "logits"},

@@ -22,6 +22,7 @@ from spinbench.metrics.likelihoods import likelihood_of
 from spinbench.store.tensors import read_tensors, write_tensors
 from spinbench.training.compiling import CompiledStep, repays_compiling
 from spinbench.training.optimizer import ScheduledOptimizer
+from spinbench.training.prediction import seed_generators
 from spinbench.training.step import GradientStep, MethodStep, Step
 
 Epoch = dict[str, float]
@@ -41,7 +42,9 @@ class Objective:
     after_step: Callable[[int, int], None] | None = None
     """Called with the step's number, and the number of steps in all."""
     stop_at: float = -math.inf
-    """Training ends with the first epoch whose validation NLL is at most this."""
+    """Training ends at the first validation NLL that is at most this."""
+    validates_each_pass: bool = False
+    """Otherwise only an epoch's last pass over the data is validated."""
     penalty_warmup: float = 0.0
     """The share of the steps over which the penalty's weight rises from 0 to 1."""
     update: Update | None = None
@@ -56,6 +59,7 @@ class History:
     """The course of one training.
 
     Each epoch has `nll`, `kl` (the penalty at its full weight), `validation_nll` and `seconds`.
+    Where an epoch is validated several times, its `validation_nll` is the one that `keep` chooses.
     """
 
     epochs: list[Epoch] = field(default_factory=list)
@@ -85,27 +89,39 @@ class Loop:
             _freeze_plain_networks(module, settings.layers)
         step, optimizer = self.make_step(module, objective)
         history, best = self._resume(module, optimizer)
+        keeps_best = settings.keep == "best" and not objective.update
+        validated: list[float] = []
+
+        def validate() -> bool:
+            """Notes the best state so far. Returns whether training should go on."""
+            nll = objective.validation_nll()
+            earlier = [history.epochs[history.kept]["validation_nll"]] if history.epochs else []
+            if keeps_best and nll < min(earlier + validated, default=math.inf):
+                best.update({name: value.clone() for name, value in module.state_dict().items()})
+            validated.append(nll)
+            return nll > objective.stop_at
+
         while not self._finished(history, objective):
             began, number = time.perf_counter(), len(history.epochs)
-            nll, kl, first_loss = self.epoch(module, objective, step, number)
+            validated.clear()
+            between_passes = validate if objective.validates_each_pass else None
+            nll, kl, first_loss = self.epoch(module, objective, step, number, between_passes)
             history.compiled |= isinstance(step, CompiledStep) and step.is_in_use
             if number == 0:
                 history.first_loss = first_loss
             if not nll + kl <= _BLOW_UP * max(1.0, abs(history.first_loss)):
                 raise self._diverged("the loss", number, nll + kl)
-            validation_nll = objective.validation_nll()
-            if not math.isfinite(validation_nll + nll + kl):
-                raise self._diverged("the validation NLL", number, validation_nll)
+            validate()
+            if not math.isfinite(validated[-1] + nll + kl):
+                raise self._diverged("the validation NLL", number, validated[-1])
 
-            if settings.keep == "last" or objective.update:
-                history.kept = number
-            elif number == 0 or validation_nll < history.epochs[history.kept]["validation_nll"]:
-                history.kept = number
-                best = {name: value.clone() for name, value in module.state_dict().items()}
+            validation_nll = min(validated) if keeps_best else validated[-1]
             seconds = time.perf_counter() - began
             history.epochs.append(
                 {"nll": nll, "kl": kl, "validation_nll": validation_nll, "seconds": seconds}
             )
+            if not keeps_best or validation_nll < history.epochs[history.kept]["validation_nll"]:
+                history.kept = number
             moments = optimizer.state() if optimizer else {}
             groups = {"module": module.state_dict(), "optimizer": moments, "best": best}
             write_tensors(self.checkpoint, groups, {"history": vars(history)})
@@ -134,9 +150,17 @@ class Loop:
         return CompiledStep(step, self.batches.sizes[0]) if compiled else step, optimizer
 
     def epoch(
-        self, module: nn.Module, objective: Objective, step: Step | CompiledStep, number: int
+        self,
+        module: nn.Module,
+        objective: Objective,
+        step: Step | CompiledStep,
+        number: int,
+        between_passes: Callable[[], bool] | None = None,
     ) -> tuple[float, float, float]:
-        """One pass. Returns its mean NLL, its mean penalty, and the loss of its first step."""
+        """One epoch. Returns its mean NLL, its mean penalty, and the loss of its first step.
+
+        `between_passes` ends the epoch early by returning False.
+        """
         torch.manual_seed(derive_seed(*self.stream, "noise", number))
         batches = self.batches.epoch(derive_seed(*self.stream, "batches", number))
         repeats, steps = objective.steps_per_batch, self._steps(objective)
@@ -149,13 +173,20 @@ class Loop:
         losses = torch.empty(len(sizes), 2, device=device)
         module.train()
         repeated = (batch for batch in batches for _ in range(repeats))
+        steps_per_pass, done = len(sizes) // self.batches.settings.passes, 0
         for position, (inputs, targets), row in zip(positions, repeated, losses, strict=True):
+            if between_passes and done and done % steps_per_pass == 0:
+                if not between_passes():
+                    break
+                # Predicting seeds the generator, so each pass would repeat the last one's dropout.
+                seed_generators(derive_seed(*self.stream, "noise", number, done), device)
             row.copy_(step(inputs, targets, position))
             if objective.after_step:
                 objective.after_step(position, steps)
-        # The epoch's only read from the device.
-        table = losses.cpu().double()
-        rows = torch.tensor(sizes).double()
+            done += 1
+        # The steps' only read from the device.
+        table = losses[:done].cpu().double()
+        rows = torch.tensor(sizes[:done]).double()
         mean_loss, mean_penalty = (rows @ table / rows.sum()).tolist()
         return mean_loss, mean_penalty, table[0].sum().item()
 

@@ -37,7 +37,8 @@ class Predictor:
 
     def outputs(self, splits: Sequence[DeviceSplit]) -> list[Tensor]:
         """For each split, all the outputs at once: `(draws, rows, ...)` on the CPU."""
-        return self._one_pass([partial(split.in_order, self.batch_size) for split in splits])
+        sources = [partial(split.in_order, self.batch_size) for split in splits]
+        return self._one_pass(sources, splits[0].device)
 
     def over(self, splits: Sequence[DeviceSplit]) -> list[SplitDraws]:
         """For each split, the outputs in pieces of a bounded size. They are computed when read.
@@ -58,7 +59,7 @@ class Predictor:
             for start in range(0, len(split), rows_per_pass):
                 rows = torch.arange(start, min(start + rows_per_pass, len(split)))
                 sizes = [len(batch) for batch in rows.split(self.batch_size)]
-                (outputs,) = self._one_pass([partial(split.shuffled, rows, sizes)])
+                (outputs,) = self._one_pass([partial(split.shuffled, rows, sizes)], split.device)
                 yield from _blocks_of(outputs, split, start)
 
         return [
@@ -66,10 +67,12 @@ class Predictor:
             for index, split in enumerate(splits)
         ]
 
-    def _one_pass(self, sources: Sequence[Callable[[], Iterable[Batch]]]) -> list[Tensor]:
+    def _one_pass(
+        self, sources: Sequence[Callable[[], Iterable[Batch]]], device: torch.device
+    ) -> list[Tensor]:
         outputs: list[list[Tensor]] = [[] for _ in sources]
         with self._predicting():
-            torch.manual_seed(self.seed)
+            seed_generators(self.seed, device)
             for draw in self.draws():
                 with folding_batch_norm(self.module):
                     for collected, batches in zip(outputs, sources, strict=True):
@@ -78,7 +81,7 @@ class Predictor:
 
     def _draw_by_draw(self, split: DeviceSplit) -> Iterator[tuple[Iterator[Tensor], Tensor]]:
         for inputs, targets in split.in_order(self.batch_size):
-            torch.manual_seed(self.seed)
+            seed_generators(self.seed, split.device)
             yield map(partial(self._apply, inputs), self._draws_without_gradients()), targets
 
     @torch.no_grad()
@@ -95,6 +98,11 @@ class Predictor:
         explaining = explaining_out_of_memory("evaluate", self.batch_size)
         with evaluating(self.module), torch.no_grad(), explaining:
             yield
+
+
+def seed_generators(seed: int, device: torch.device) -> None:
+    """Seeding an idle GPU takes longer than a small network's step, so a CPU run leaves it out."""
+    (torch.default_generator if device.type == "cpu" else torch).manual_seed(seed)
 
 
 def _blocks_of(outputs: Tensor, split: DeviceSplit, start: int) -> Iterator[Block]:

@@ -7,6 +7,7 @@ from torchvision.transforms import functional as tv
 
 from spinbench import VOID, DataInfo, Split
 from spinbench.data.augment import crop_and_flip, jitter
+from spinbench.data.pixels import resized_crops
 from support.batches import training_batches
 
 
@@ -81,3 +82,33 @@ def test_erasing_covers_a_box_in_some_images():
     erased = (inputs == 0.5).float().mean((1, 2, 3))
     assert 0.18 < (erased > 0).float().mean() < 0.32
     assert erased.max() < 0.43
+
+
+@pytest.mark.parametrize("size", [(56, 56), (7, 9)])
+def test_resized_crops_are_torchvisions(size):
+    from torchvision.transforms.v2.functional import resized_crop
+
+    images, boxes = torch.rand(3, 3, 16, 20), [[0, 0, 16, 20], [3, 5, 9, 19], [15, 2, 16, 4]]
+    for ours, image, (top, left, bottom, right) in zip(
+        resized_crops(images, torch.tensor(boxes), size), images, boxes, strict=True
+    ):
+        torch.testing.assert_close(
+            ours, resized_crop(image, top, left, bottom - top, right - left, size)
+        )
+
+
+def test_a_resized_crop_keeps_boxes_like_torchvisions():
+    from scipy.stats import ks_2samp
+    from torchvision.transforms import RandomResizedCrop
+
+    # Each pixel holds its own row and column, so a crop's corners tell its box.
+    grid = np.stack([*np.mgrid[:64, :64], np.zeros((64, 64))]).astype(np.uint8)
+    split = Split(np.tile(grid, (1000, 1, 1, 1)), np.zeros(1000, np.int64), 2)
+    info = DataInfo("classification", (3, 64, 64), 2)
+    batches = training_batches(split, {"crop": "resized"}, "cpu", info, batch_size=1000)
+    ((images, _),) = batches.epoch(0)
+    first, last = (255 * images[:, :2, corner, corner] for corner in (0, -1))
+    ours = torch.cat([first, last - first + 1], 1).round().numpy()
+    ranges = (0.08, 1.0), (3 / 4, 4 / 3)
+    theirs = np.array([RandomResizedCrop.get_params(images[0], *ranges) for _ in range(1000)])
+    assert ks_2samp(ours, theirs).pvalue.min() > 0.01

@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -95,3 +98,58 @@ def test_a_pruner_can_use_gradients_and_is_held_to_its_contract(cli, body, statu
     """)
     suite = write_suite(plugins=plugins, priors='[{ name = "spin", pruner = "mine" }]')
     assert status in cli.run(suite, status=int(status != "ok"))[0]["status"]
+
+
+SCRIPTED = """
+    class Scripted(torch.nn.Linear):
+        '''Confidently wrong once it is pruned, except after its 5th pass of fine-tuning.'''
+        passes = 0
+        def forward(self, x):
+            outputs = super().forward(x.flatten(1))
+            if (self.weight != 0).all():
+                return outputs
+            if self.training:
+                self.passes += 1
+                with open("draws", "a") as file:
+                    print(torch.rand(()).item(), file=file)
+            return outputs if self.training or self.passes == 5 else -outputs
+    class Mine(spinbench.Model):
+        def build(self, data):
+            return Scripted(64, data.outputs)
+"""
+
+
+@pytest.mark.parametrize(("early_stop", "passes"), [("true", 5), ("false", 12)])
+def test_recovery_is_checked_after_every_pass_and_that_pass_is_kept(cli, early_stop, passes):
+    suite = write_suite(
+        plugins=write_plugin(SCRIPTED),
+        model='"mine"',
+        priors="[]",
+        baselines='["dense", "sparse"]',
+        dense="{ epochs = 1, batch_size = 5000 }",
+        finetune="{ epochs = 3, passes = 4, lr = 0.1 }",
+        prune=f"{{ steps = [0.1], early_stop = {early_stop} }}",
+    )
+    dense, pruned = cli.run(suite)
+    assert pruned["sparsity"] == 0.1
+    (step,) = records(kind="prune")
+    assert step["result"]["validation_nll"] < dense["validation_nll"]
+    draws = Path("draws").read_text().split()
+    assert len(draws) == len(set(draws)) == passes
+
+
+def test_a_row_that_pruned_nothing_is_flagged_wherever_it_is_shown(cli):
+    priors = '["gaussian", { name = "spin", grid = { sparsity = ["max", 0.0, 1e-6, 0.5] } }]'
+    rows = cli.run(write_suite(seeds="[0, 1]", priors=priors, prune="{ steps = [0.99] }"))
+    unpruned = {"spin@max", "spin@0.0", "spin@1e-06"}
+
+    def flagged(rows):
+        return {row["label"] for row in rows if "unpruned" in row["flags"]}
+
+    assert flagged(rows) == unpruned
+    assert flagged(json.loads(cli("compare", "out", "--format", "json").out)) == unpruned
+    assert "nothing was pruned" in cli("compare", "out", "--format", "latex").out
+    cli("leaderboard", "add", "out")
+    cli("leaderboard", "build")
+    assert flagged(json.loads(Path("site/results.json").read_text())) == unpruned
+    assert Path("site/index.html").read_text().count(">unpruned</span>") == len(unpruned)

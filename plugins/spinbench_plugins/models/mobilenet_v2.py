@@ -4,7 +4,7 @@ from typing import Any
 from torch import nn
 
 from spinbench import DataInfo, Model
-from spinbench_plugins.models.timm_model import create
+from spinbench_plugins.models.timm_model import create, enlarging_recipe
 
 
 class MobilenetV2(Model):
@@ -13,7 +13,7 @@ class MobilenetV2(Model):
     version = "1"
 
     def recipe(self, protocol: str) -> Mapping[str, Any]:
-        return {"inputs": {"resize": 224}}
+        return enlarging_recipe(protocol)
 
     def build(self, data: DataInfo) -> nn.Module:
         return create("mobilenetv2_100", data)

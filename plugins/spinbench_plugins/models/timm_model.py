@@ -46,7 +46,14 @@ class Timm(Model):
             ) from error
 
 
-def create(architecture: str, data: DataInfo, *, pretrained: bool = False) -> nn.Module:
+def enlarging_recipe(protocol: str) -> Mapping[str, Any]:
+    """Images at 224 pixels, which the published runs crop as is usual on ImageNet."""
+    augment = {"crop": "resized"} if protocol == "paper" else {}
+    return {"inputs": {"resize": 224}, "augment": augment}
+
+
+def create(architecture: str, data: DataInfo, **options: Any) -> nn.Module:
+    """`options` go to `timm.create_model`."""
     import timm
 
     channels, height, width = image_shape(data, architecture)
@@ -54,12 +61,12 @@ def create(architecture: str, data: DataInfo, *, pretrained: bool = False) -> nn
         nearest = difflib.get_close_matches(architecture, timm.list_models(), n=1)
         hint = f"Did you mean '{nearest[0]}'?" if nearest else "See timm.list_models()."
         raise InputError(f"timm has no architecture '{architecture}'. {hint}")
-    options: dict[str, Any] = {"in_chans": channels, "num_classes": data.outputs}
+    options |= {"in_chans": channels, "num_classes": data.outputs}
     try:
         config = timm.get_pretrained_cfg(architecture)
     except RuntimeError as error:
         raise InputError(f"{error} See timm.list_pretrained().") from error
     if config and config.fixed_input_size:
         options["img_size"] = height if height == width else (height, width)
-    model: nn.Module = timm.create_model(architecture, pretrained=pretrained, **options)
+    model: nn.Module = timm.create_model(architecture, **options)
     return model
