@@ -27,6 +27,7 @@ ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/results.md"
 _TABLE = re.compile(r"(<!-- table (\{[^\n]*\}) -->\n).*?(<!-- end -->)", re.S)
 _TITLES = {**rules.COLUMNS, "nll": "NLL"}
+_DAGGERS = {"unconverged": "†", "outdated": "‡"}
 
 Rows = list[list[str]]
 
@@ -40,10 +41,10 @@ def estimate(entry: Entry, metric: str) -> str:
 
 
 def _with_flags(text: str, entry: Entry) -> str:
-    """The page's text says which suites are shortened, and what the dagger means."""
-    others = [flag for flag in entry.flags if flag not in ("shortened", "unconverged")]
-    dagger = "†" if "unconverged" in entry.flags else ""
-    return text + dagger + (f" ({', '.join(others)})" if others else "")
+    """The page's text says which suites are shortened, and what the daggers mean."""
+    others = [flag for flag in entry.flags if flag not in ("shortened", *_DAGGERS)]
+    daggers = "".join(sign for flag, sign in _DAGGERS.items() if flag in entry.flags)
+    return text + daggers + (f" ({', '.join(others)})" if others else "")
 
 
 def _spelled(found: Difference | None) -> str:
@@ -154,7 +155,8 @@ def duels(entries: Sequence[Entry], challengers: Sequence[str], rivals: dict[str
             # Testing every gap against zero corrects the whole column as one family.
             _, *found = differences_from(np.array([0 * gaps[0], *gaps]), 0, own[0].test_ratio)
             columns[title] = list(map(_spelled, found))
-    names = [f"`{label.split(': ')[-1]}` less {name}" for label, name in pairs]
+    signs = {entry.label: _DAGGERS["outdated"] for entry in entries if entry.outdated_by}
+    names = [f"`{one.split(': ')[-1]}`{signs.get(one, '')} less {name}" for one, name in pairs]
     return [["", *columns], *map(list, zip(names, *columns.values(), strict=True))]
 
 

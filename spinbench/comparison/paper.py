@@ -18,6 +18,8 @@ _MARKS = {
     "unconverged": ("u", "unconverged: the sampler's chains disagree, or run too hot"),
     "chance-level": ("c", "chance-level predictions"),
     "negative-kl": ("n", "negative KL, so the prior is probably not normalised"),
+    "unpruned": ("p", "on some seed nothing was pruned"),
+    "outdated": ("o", "from before a correction that changes such results"),
     "incomplete": ("m", "some seeds are missing or failed"),
     "partial": ("d", "only part of the data was used"),
 }

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from spinbench.bayes.traits import is_data_dependent
-from spinbench.execution.plan import Planner, Stage, with_ancestors
+from spinbench.execution.plan import NUMERICS, Planner, Stage, with_ancestors
 from spinbench.options import show
 from spinbench.settings import TABLES, FitSettings, TrainingSettings
 from spinbench.store.folder import RunFolder
@@ -30,6 +30,7 @@ def list_row(
         "shortened": _is_shortened(experiment, evaluation),
         "data_dependent": is_data_dependent(prior.plugin) if prior else None,
         "limit": limit,
+        "numerics": NUMERICS,
         "settings": experiment.describe(),
         "fit": evaluation.parents["fit"].name,
         "evaluate": evaluation.name,

@@ -82,13 +82,22 @@ def add_entries(folder: Path, entries: Iterable[Entry], replace: bool) -> list[t
     texts: dict[Path, str] = {}
     # Two suites of one folder may list the same entry.
     outcomes: dict[Path, str] = {}
-    for entry in entries:
+    for submitted in entries:
+        entry = _with_unused_tables_of_its_twin(submitted, on_board.values())
         fresh = folder / f"{slug(entry.plugins.task.name)}-{slug(entry.plugins.model.name)}"
         path, before = known.get(entry.id, (fresh / f"{entry.file_stem}.json", None))
-        if before and _holds(before, entry):
+        if before and before.outdated_by != entry.outdated_by:
+            is_renewal = entry.numerics > before.numerics and _holds(entry, before)
+            if not (replace or is_renewal):
+                raise InputError(
+                    f"{path}: holds '{entry.label}' under numerics {before.numerics}, and this run "
+                    f"has numerics {entry.numerics}, so their seeds cannot be joined. Give yours "
+                    "another label, or add --replace."
+                )
+        elif before and _holds(before, entry):
             outcomes.setdefault(path, "unchanged")
             continue
-        if before and not (replace or _holds(entry, before)):
+        elif before and not (replace or _holds(entry, before)):
             if not (joined := _joined(before, entry)):
                 raise InputError(
                     f"{path}: already holds other results for '{entry.label}' under these "
@@ -107,6 +116,17 @@ def add_entries(folder: Path, entries: Iterable[Entry], replace: bool) -> list[t
     return [(outcome, path) for path, outcome in outcomes.items()]
 
 
+def _with_unused_tables_of_its_twin(entry: Entry, on_board: Iterable[Entry]) -> Entry:
+    """An id covers `[finetune]` and `[prune]`, which cannot set apart entries that don't prune."""
+    for other in on_board if entry.plugins.pruner is None else ():
+        if (other.label, other.plugins) == (entry.label, entry.plugins):
+            unused = {"finetune": other.settings.finetune, "prune": other.settings.prune}
+            twin = entry.changed(settings=entry.settings.model_copy(update=unused))
+            if twin.id == other.id:
+                return twin
+    return entry
+
+
 def _joined(first: Entry, second: Entry) -> Entry | None:
     """One entry from two parts of it, each with seeds that are missing in the other.
 
@@ -114,7 +134,7 @@ def _joined(first: Entry, second: Entry) -> Entry | None:
     """
     smaller, larger = sorted((first, second), key=lambda entry: len(entry.seeds))
     further = {run.seed: run for run in smaller.runs if run.status != "missing"}
-    joined = larger.with_runs(
+    joined = larger.changed(numerics=min(first.numerics, second.numerics)).with_runs(
         [further.get(run.seed, run) if run.status == "missing" else run for run in larger.runs]
     )
     same_shifts = first.settings.shifts == second.settings.shifts

@@ -83,6 +83,9 @@ def finding(table: Table) -> Finding | None:
 
 def verdict(table: Table) -> str:
     """A sentence or three for the head of a table."""
+    with_prior = [standing.entry for standing in table.standings if standing.entry.plugins.prior]
+    if with_prior and all(entry.outdated_by for entry in with_prior):
+        return "Every entry with a prior is outdated, so none is ranked until it is run again."
     if not table.ranked:
         return "No entry is ranked here. Each row says why."
     found = finding(table)

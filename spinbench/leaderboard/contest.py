@@ -120,7 +120,12 @@ class Division:
     def disqualified(self) -> list[Contender]:
         """The priors that entered every benchmark, but are not ranked on all of them."""
         entered = [one for one in self.contenders if all(one.standings) and not one.is_baseline]
-        return [one for one in entered if one.mean_position is None]
+        return [one for one in entered if one.mean_position is None and one not in self.outdated]
+
+    @cached_property
+    def outdated(self) -> list[Contender]:
+        """The priors that have to be run again, since a correction has changed their results."""
+        return [one for one in self.contenders if one.flags["outdated"] and not one.is_baseline]
 
     @cached_property
     def tied_for_first(self) -> list[Contender]:

@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 from spinbench.hashing import digest
 from spinbench.leaderboard import rules
 from spinbench.leaderboard.added_settings import unused_additions
+from spinbench.leaderboard.corrections import CORRECTIONS
 from spinbench.leaderboard.privacy import local_paths
 from spinbench.options import Options
 from spinbench.result_tables.flags import FLAGS, flags_of
@@ -93,6 +94,8 @@ class Entry(Options):
     """A submitted result: one row of a suite, its settings, and the outcome of each seed."""
 
     format: Literal[1]
+    numerics: PositiveInt = 1
+    """The version of spinbench's numerics that made it."""
     label: Text
     suite: Text
     benchmark: Text
@@ -152,11 +155,15 @@ class Entry(Options):
         whole = start == COMMAND_START and len(rest) % 2 == 0 and shlex.join(words) == self.command
         return options if whole and harmless else []
 
+    def changed(self, **fields: Any) -> Self:
+        """The same entry, but for these fields."""
+        # A copy would keep the id, flags and finished runs that this one has cached.
+        own = {key: getattr(self, key) for key in type(self).model_fields}
+        return self.model_validate(own | fields)
+
     def with_runs(self, runs: list[Run]) -> Self:
         """The same entry, with these runs in place of its own."""
-        # A copy would keep the flags and finished runs that this one has cached.
-        fields = {key: getattr(self, key) for key in type(self).model_fields}
-        return self.model_validate(fields | {"seeds": [run.seed for run in runs], "runs": runs})
+        return self.changed(seeds=[run.seed for run in runs], runs=runs)
 
     def fit_value(self, key: str) -> Any:
         """A `[fit]` setting: "tuned" if it was tuned, and None if the method does not read it."""
@@ -168,12 +175,21 @@ class Entry(Options):
         """The flags that the seed was submitted with, and those that its own figures call for."""
         if run.flags is not None or run.status != "ok":
             raised = {*(run.flags or ()), *flags_of(run.metrics)}
-            return tuple(flag for flag in FLAGS if flag in raised)
-        task = self.plugins.task
-        listed = task.options.get("classes")
-        classes = len(listed) if isinstance(listed, list) else rules.CLASSES.get(task.name)
-        chance = Chance.of_classes(classes) if classes else None
-        return flags_of(run.metrics, shortened=self.shortened, chance=chance)
+        else:
+            task = self.plugins.task
+            listed = task.options.get("classes")
+            classes = len(listed) if isinstance(listed, list) else rules.CLASSES.get(task.name)
+            chance = Chance.of_classes(classes) if classes else None
+            raised = {*flags_of(run.metrics, shortened=self.shortened, chance=chance)}
+        if self.outdated_by:
+            raised.add("outdated")
+        return tuple(flag for flag in FLAGS if flag in raised)
+
+    @cached_property
+    def outdated_by(self) -> list[str]:
+        """The corrections since it ran that change such an entry's results, each as a sentence."""
+        later = (one for one in CORRECTIONS if one.numerics > self.numerics)
+        return [one.change for one in later if one.reaches(self)]
 
     @cached_property
     def flags(self) -> list[str]:

@@ -13,11 +13,15 @@ _MOST_SETTINGS_NAMED = 3
 def unique_names(entries: Sequence[Entry], keeping: Collection[str] = ()) -> dict[str, str]:
     """By entry id, its label, extended by what sets it apart from others of the same label.
 
-    The entries whose ids are in `keeping` keep their labels as they are.
+    The entries whose ids are in `keeping` keep their labels as they are. An outdated entry leaves
+    its label to a current one.
     """
     by_label: dict[str, list[Entry]] = {}
+    current = {entry.label for entry in entries if not entry.outdated_by}
     for entry in entries:
-        by_label.setdefault(entry.label, []).append(entry)
+        is_superseded = entry.outdated_by and entry.label in current
+        label = f"{entry.label} (numerics {entry.numerics})" if is_superseded else entry.label
+        by_label.setdefault(label, []).append(entry)
     names = {}
     for label, namesakes in by_label.items():
         if len(namesakes) == 1:

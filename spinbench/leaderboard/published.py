@@ -9,7 +9,10 @@ from spinbench.leaderboard.entry import Entry
 
 _WIDTHS = ("std", "scale", "slab_std", "pruned_std", "local_scale", "global_scale")
 _PUBLISHED_OPTIONS = {**dict.fromkeys(_WIDTHS, 1.0), "df": 1.0, "inclusion": 0.5, "delta": None}
-_NARROWER_MODELS = {"resnet18": {"std": 0.1}}
+_NARROWER = {
+    ("resnet18", "gaussian"): {"std": 0.1},
+    ("resnet18", "spike-and-slab"): {"slab_std": 0.1},
+}
 
 
 @cache
@@ -45,10 +48,11 @@ def reported_figure(entry: Entry, metric: str) -> str | None:
 
 def _has_published_settings(entry: Entry) -> bool:
     plugins = entry.plugins
-    expected = _PUBLISHED_OPTIONS | _NARROWER_MODELS.get(plugins.model.name, {})
-    options = plugins.prior.options if plugins.prior else {}
+    if plugins.prior is None:
+        return False
+    expected = _PUBLISHED_OPTIONS | _NARROWER.get((plugins.model.name, plugins.prior.name), {})
     return (
-        all(expected.get(key, value) == value for key, value in options.items())
+        all(expected.get(key, value) == value for key, value in plugins.prior.options.items())
         and plugins.method.name == rules.PAPER_METHOD
         and (plugins.pruner is None or plugins.pruner.name == rules.PAPER_PRUNER)
         and (entry.fit_value("start"), entry.fit_value("kl_weight")) == ("random", 1)

@@ -15,8 +15,8 @@ CONTEST_TRAIN_SHARES = {"uci": 1.0, "mnist": 0.04, "fashion-mnist": 0.04}
 """Its tasks, and how much of their training data it uses."""
 CONTEST_BASELINES = {"dense": "the plain network", "ensemble": "the ensemble"}
 
-DISQUALIFYING_FLAGS = ("chance-level", "negative-kl")
-"""An entry with one of these has no rank. Its figures say nothing about its prior."""
+DISQUALIFYING_FLAGS = ("chance-level", "negative-kl", "outdated")
+"""An entry with one of these has no rank. Its figures cannot be set against the others'."""
 
 CLASSES = {
     **dict.fromkeys(("cifar10", "digits", "fashion-mnist", "mnist", "svhn"), 10),

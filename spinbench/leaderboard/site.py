@@ -112,6 +112,7 @@ def _settings(entry: Entry) -> Mapping[str, Mapping[str, object]]:
     if not entry.plugins.pruner:
         del tables["finetune"], tables["prune"]
     general = {
+        "numerics": entry.numerics,
         "protocol": entry.protocol,
         **{name: value for name, value in entry.settings if name not in TABLES},
         "sparsity": entry.sparsity,

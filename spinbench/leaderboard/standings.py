@@ -147,7 +147,8 @@ def find_reference(entries: Sequence[Entry], name: str) -> Entry | None:
         if method.name not in wanted.methods or (prior and prior.name) != wanted.prior:
             return False
         options = prior.options if prior else {}
-        return entry.candidates == 1 and wanted.prior_options.items() <= options.items()
+        is_plain = entry.candidates == 1 and not entry.outdated_by
+        return is_plain and wanted.prior_options.items() <= options.items()
 
     def recipe(entry: Entry) -> str:
         return digest(entry.settings.fit.model_dump())
@@ -189,6 +190,7 @@ def _table(group: Group) -> Table:
 
 def _seeds(entries: Sequence[Entry]) -> list[int]:
     """The seeds that at least half of the entries declare, so that no minority can change them."""
+    entries = [entry for entry in entries if not entry.outdated_by] or entries
     declared = Counter(seed for entry in entries for seed in entry.seeds)
     return sorted(seed for seed, count in declared.items() if 2 * count >= len(entries))
 

@@ -31,9 +31,13 @@ def _entry(run: RunFolder, rows: Sequence[ListedRow]) -> Entry:
     declared, settings = first.declared, first.settings.model_dump(mode="json")
     plugins = {kind: settings.pop(kind) for kind in Plugins.model_fields}
     plugins["task"] = declared.task.to_json()
+    if plugins["pruner"] is None:
+        # Unused, but in the id. These are format 1's defaults, so a rerun is the same entry.
+        settings["finetune"] |= {k: settings["dense"][k] for k in ("final_lr", "weight_decay")}
     seeds = sorted(declared.seeds)
     entry = {
         "format": FORMAT,
+        "numerics": min(row.numerics for row in rows),
         "label": first.label,
         "suite": first.suite,
         "benchmark": first.benchmark,

@@ -93,7 +93,8 @@ def agreement(claimed: Entry, again: Entry) -> str:
 
 def changes_of_environment(claimed: Entry, again: Entry) -> list[str]:
     """What may explain a difference in the scores, as far as both runs recorded it."""
-    return sorted(
+    corrections = [f"The entry is outdated. {change}" for change in claimed.outdated_by]
+    return corrections + sorted(
         {
             f"The entry ran with {key} = {old}, and this run with {new}."
             for before, after in _pairs(claimed, again)

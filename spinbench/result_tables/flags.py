@@ -9,6 +9,8 @@ FLAGS = {
     "unconverged": "the sampler's chains disagree, or run too hot",
     "chance-level": "the predictions are no better than ignoring the inputs",
     "negative-kl": "the KL is negative, so the prior's density is probably not normalised",
+    "unpruned": "it rests on a pruned network, but on some seed nothing was pruned",
+    "outdated": "it ran before a correction that changes such results",
 }
 
 _MOST_TYPICAL_R_HAT, _MOST_WORST_R_HAT = 1.1, 1.5
@@ -24,15 +26,16 @@ _LEAST_KL = -1.0
 def flags_of(
     metrics: Mapping[str, float | None], *, shortened: bool = False, chance: Chance | None = None
 ) -> tuple[str, ...]:
-    """The flags of one seed's result, in the order of FLAGS."""
+    """The flags of one seed's result, in the order of FLAGS. Only the board adds `outdated`."""
     known = {name: value for name, value in metrics.items() if value is not None}
     raised = {
         "shortened": shortened,
         "unconverged": _is_unconverged(known),
         "chance-level": _is_chance_level(known, chance),
         "negative-kl": known.get("kl", 0) < _LEAST_KL,
+        "unpruned": known.get("sparsity") == 0,
     }
-    return tuple(name for name in FLAGS if raised[name])
+    return tuple(name for name in FLAGS if raised.get(name))
 
 
 def _is_unconverged(metrics: Mapping[str, float]) -> bool:

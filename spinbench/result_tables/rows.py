@@ -113,14 +113,14 @@ def resolve_row(run: RunFolder, listed: ListedRow) -> Row:
         failure = stage.failure()
         return replace(pending, state="failed", failure=failure.status) if failure else pending
     scores = record.result_as(ScoreResult)
-    metrics = {**scores.metrics, **scores.fit.columns}
+    metrics, sparsity = {**scores.metrics, **scores.fit.columns}, scores.fit.sparsity
     fit = run.stage(scores.chosen or listed.fit)
     chance = scores.chance or estimated_chance(record, fit.weights)
     return replace(
         pending,
         state="ok",
-        sparsity=scores.fit.sparsity,
-        flags=flags_of(metrics, shortened=listed.shortened, chance=chance),
+        sparsity=sparsity,
+        flags=flags_of(metrics | {"sparsity": sparsity}, shortened=listed.shortened, chance=chance),
         metrics=metrics,
         still_improving=scores.fit.still_improving,
         seconds=round(sum(record.seconds.values()), 3),

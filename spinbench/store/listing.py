@@ -76,6 +76,8 @@ class ListedRow(Record):
     data: dict[str, str | None]
     """Its splits' fingerprints by role, as far as they have been read."""
     declared: Declaration
+    numerics: int = 1
+    """The version of spinbench's numerics under which its stages were planned."""
     test_ratio: float | None = None
     """Test rows over training rows, where the seeds' splits overlap."""
     tune: dict[str, dict[str, list[Any]]] = {}
