@@ -16,6 +16,10 @@ class BatchTooLargeError(Exception):
     """A device ran out of memory. The message names the setting to lower."""
 
 
+class GraphCaptureError(Exception):
+    """Recording a step as a CUDA graph failed. The process can draw no more random numbers."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence offering the nearest known word, or all of them when none is near."""
     choices = sorted(known)

@@ -20,6 +20,7 @@ from unittest.mock import patch
 import torch
 
 import spinbench
+from spinbench.execution import backends
 from spinbench.training import compiling
 
 HERE = Path(__file__).resolve().parent
@@ -42,9 +43,15 @@ class Run:
     overrides: Mapping[str, Any] = field(default_factory=dict)
     limit: int = 256
     compiled: bool = False
+    keeps_tf32: bool = False
 
     def scores(self, out: str | None = None) -> Scores:
         """Each row's test NLL and KL. Without `out` it trains afresh, as keys name no device."""
+        # TF32 rounds far more coarsely than the exact suite allows. The noisy one keeps it.
+        with patch.object(backends, "TF32_CONVOLUTIONS", self.suite != EXACT or self.keeps_tf32):
+            return self._scores(out)
+
+    def _scores(self, out: str | None) -> Scores:
         rows = spinbench.run(
             self.suite,
             out or tempfile.mkdtemp(dir="."),
@@ -131,7 +138,7 @@ def compare_compiled(device: str) -> Iterator[Comparison]:
 def compare_killed(device: str) -> Iterator[Comparison]:
     """With weight noise and random crops, which a resumed run has to draw again exactly."""
     settings = {"fit.init_std": 0.01, "augment.crop": 1}
-    run = Run(EXACT, device, {"model": _models(device)[-2:]}, settings)
+    run = Run(EXACT, device, {"model": _models(device)[-2:]}, settings, keeps_tf32=True)
     Path("epochs").write_text("")
     Path("kill").touch()
     command = [sys.executable, "-m", "spinbench", "run", str(run.suite), "--out", "killed"]

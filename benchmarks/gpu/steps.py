@@ -5,19 +5,24 @@ import signal
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from spinbench.errors import summarize
 from spinbench.execution.device import choose_device, computing_on, environment
+from spinbench.execution.model_size import operations_per_row
 from spinbench.execution.request import Request
 from spinbench.execution.session import Session
 from spinbench.launch.forecast import outstanding_work, spell_hours
+from spinbench.launch.placement import MOST_OPERATIONS_FOR_THE_CPU
+from spinbench_plugins.models.mlp import Mlp
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "speed"))
 from contenders import Case, Work, peer, product
@@ -32,6 +37,9 @@ OTHER_CASES = [
     Case("step", "mobilenet-v2", 384, IMAGENET),
     Case("step", "unet", 24, CAMVID, batch_size=8),
 ]
+SWITCHED_CASES = [case for case in CIFAR_CASES if case.model != "densenet30"]
+SMALL_CASES = [Case("step", "mlp", 6400, (1, 28, 28), (units,)) for units in (4, 32, 256)]
+FUSED_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _MOST_ROUNDS, _SECONDS_FOR_ROUNDS = 7, 1.5
 
 
@@ -56,6 +64,10 @@ def milliseconds(prepare: Callable[[], Work], case: Case, device: torch.device) 
     return 1000 * statistics.median(seconds[1:]) / case.passes
 
 
+def bayesian_step(case: Case, device: torch.device) -> float:
+    return milliseconds(partial(product, case, device, "gaussian"), case, device)
+
+
 def time_row(case: Case, device: torch.device) -> tuple[float, float] | None:
     """Prints a model's row. Returns the Bayesian and the deterministic step's milliseconds."""
     title = f"| {case.model} | {case.batch_size} of {' × '.join(map(str, case.shape))} |"
@@ -63,7 +75,7 @@ def time_row(case: Case, device: torch.device) -> tuple[float, float] | None:
         print(f"{title} segmentation-models-pytorch is not installed | | | |")
         return None
     try:
-        bayesian = milliseconds(partial(product, case, device, "gaussian"), case, device)
+        bayesian = bayesian_step(case, device)
         floor = milliseconds(partial(product, case, device, None), case, device)
     except torch.OutOfMemoryError:
         print(f"{title} too large for this card | | | |")
@@ -80,6 +92,56 @@ def peer_cells(case: Case, device: torch.device, own: float) -> str:
     except Exception as error:
         return f"fails ({summarize(error)[:70]}) |"
     return f"{taken:.2f} | {taken / own:.2f}"
+
+
+def time_switches(cases: list[Case], device: torch.device) -> None:
+    """What each of a stage's switches costs: a Bayesian step with that one switch thrown."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    thrown = {
+        "As a stage runs": nullcontext,
+        "Convolutions without TF32": partial(set_for_a_while, cudnn, "allow_tf32", False),
+        "Matrix products with TF32": partial(set_for_a_while, matmul, "allow_tf32", True),
+        "Fused attention": partial(sdpa_kernel, FUSED_ATTENTION),
+        "Kernels that need not repeat": unrepeatable_kernels,
+    }
+    print(f"\n| Switch | {' | '.join(case.model for case in cases)} |")
+    print(f"|---|{'--:|' * len(cases)}")
+    for title, switched in thrown.items():
+        with switched():
+            times = [bayesian_step(case, device) for case in cases]
+        print(f"| {title} | {' | '.join(f'{taken:.2f}' for taken in times)} |")
+
+
+@contextmanager
+def set_for_a_while(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+@contextmanager
+def unrepeatable_kernels() -> Iterator[None]:
+    cudnn, before = torch.backends.cudnn, torch.are_deterministic_algorithms_enabled()
+    with set_for_a_while(cudnn, "deterministic", False), set_for_a_while(cudnn, "benchmark", True):
+        torch.use_deterministic_algorithms(False)
+        try:
+            yield
+        finally:
+            torch.use_deterministic_algorithms(before, warn_only=True)
+
+
+def time_small_steps(cases: list[Case], device: torch.device) -> None:
+    """Where `--device auto` draws its line. Compiling would make the CPU faster still."""
+    print(f"\n| Hidden units | One CPU thread, not compiled | {device} | `auto` takes |")
+    print("|---|--:|--:|---|")
+    for case in cases:
+        operations = case.batch_size * operations_per_row(Mlp(hidden=[*case.hidden]), case.info)
+        chosen = "cpu" if operations <= MOST_OPERATIONS_FOR_THE_CPU else "the GPU"
+        on_cpu, on_device = (bayesian_step(case, each) for each in (torch.device("cpu"), device))
+        print(f"| {case.hidden[0]} | {on_cpu:.2f} | {on_device:.2f} | {chosen} |")
 
 
 def cifar_hours(row_seconds: dict[str, tuple[float, float, float]]) -> float:
@@ -125,6 +187,8 @@ def main() -> None:
         try:
             for case in map(sized, OTHER_CASES):
                 time_row(case, device)
+            time_switches(list(map(sized, SWITCHED_CASES)), device)
+            time_small_steps(list(map(sized, SMALL_CASES)), device)
         finally:
             print(f"\n{estimate}")
 

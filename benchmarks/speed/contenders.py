@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +41,9 @@ class Case:
     hidden: tuple[int, ...] = ()
     batch_size: int = 128
     draws: int = 30
+    precision: str = "float32"
+    own_layout: bool = True
+    """False takes off the wrapper that puts a network's images channels-last."""
 
     @property
     def passes(self) -> int:
@@ -67,7 +70,9 @@ class Case:
     def network(self) -> nn.Module:
         options = {"hidden": self.hidden} if self.hidden else {}
         model = Registry().choose("model", self.model, options, Place("")).plugin
-        return model.build(self.info)
+        built = model.build(self.info)
+        is_unwrapped = isinstance(built, nn.Sequential) and not self.own_layout
+        return nn.Sequential(*built) if is_unwrapped else built
 
 
 def product(case: Case, device: torch.device, prior: str | None, compiled: bool = False) -> Work:
@@ -76,7 +81,7 @@ def product(case: Case, device: torch.device, prior: str | None, compiled: bool 
     method = Registry().choose("method", "mean-field" if prior else "dense", {}, Place("")).plugin
 
     def network(name: str) -> nn.Module:
-        built = TaskNetwork(case.network(), info)
+        built = TaskNetwork(case.network(), info, case.precision)
         for weight in prunable_weights(built).values() if name == "pruned" else ():
             weight.data.mul_(torch.rand_like(weight) < 0.5)
         return built
@@ -113,10 +118,7 @@ def peer(case: Case, device: torch.device, channels_last: bool = False, workers:
     """bayesian-torch as its README uses it. Only for "epoch" does it have to prepare batches."""
     from bayesian_torch.models.dnn_to_bnn import dnn_to_bnn, get_kl_loss
 
-    model = case.network()
-    if isinstance(model, nn.Sequential):
-        # Without our wrapper that chooses the memory layout.
-        model = nn.Sequential(*model)
+    model = replace(case, own_layout=False).network()
     prior = {"prior_mu": 0.0, "prior_sigma": 1.0, "moped_enable": False}
     start = {"posterior_mu_init": 0.0, "posterior_rho_init": -3.0, "type": "Reparameterization"}
     dnn_to_bnn(model, prior | start)

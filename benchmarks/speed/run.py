@@ -27,7 +27,7 @@ CASES = {
     "resnet-predict": Case("predict", "resnet20", 128, CIFAR),
 }
 # Many short rounds, as a shared machine's speed drifts. Fewer where one round is long.
-ROUNDS = {"mlp-epoch": 7, "mlp-predict": 7, "resnet-predict": 5, "growth": 5}
+ROUNDS = {"mlp-epoch": 7, "mlp-predict": 7, "resnet-predict": 5, "resnet-ways": 5, "growth": 5}
 _USUAL_ROUNDS = 21
 # An accelerator needs more batches to fill a measurable time.
 _ACCELERATOR_ROWS = 12_800
@@ -52,6 +52,22 @@ def against_the_peer(case: Case, compiled: bool) -> dict[str, Entrant]:
             partial(peer, case, channels_last=True)
         )
     return entrants
+
+
+def ways_to_step(case: Case) -> dict[str, tuple[Case, Entrant]]:
+    """One step in each memory layout and precision, compiled or not."""
+    lowered = replace(case, precision="bfloat16")
+    ways = {
+        "float32, channels last": (case, False),
+        "float32, channels first": (replace(case, own_layout=False), False),
+        "float32, compiled": (case, True),
+        "bfloat16": (lowered, False),
+        "bfloat16, compiled": (lowered, True),
+    }
+    return {
+        name: (way, Entrant(partial(product, way, prior="gaussian", compiled=compiled)))
+        for name, (way, compiled) in ways.items()
+    }
 
 
 def compare(title: str, lanes: dict[str, tuple[Case, Entrant]], device, rounds: int) -> None:
@@ -90,6 +106,9 @@ def lanes_of(table: str, sized, compiled: bool) -> dict[str, tuple[Case, Entrant
     if table in CASES:
         case = sized(CASES[table])
         return {name: (case, e) for name, e in against_the_peer(case, compiled).items()}
+    if table == "resnet-ways":
+        # Several batches a round, as an epoch's first is never compiled.
+        return ways_to_step(sized(replace(CASES["resnet-step"], rows=2048)))
     if table == "priors":
         case, others = sized(CASES["mlp-step"]), Registry().names("prior")
         variants = {name: (case, name) for name in ("gaussian", *others)}
@@ -107,7 +126,7 @@ def lanes_of(table: str, sized, compiled: bool) -> dict[str, tuple[Case, Entrant
 
 
 def main() -> None:
-    tables = [*CASES, "priors", "growth"]
+    tables = [*CASES, "resnet-ways", "priors", "growth"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=tables, default=tables)
     parser.add_argument("--device", default="auto")

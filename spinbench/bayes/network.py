@@ -295,7 +295,17 @@ def _module_of(tensors: State) -> nn.Module:
             holder.register_parameter(name, nn.Parameter(tensor.detach().clone()))
         else:
             holder.register_buffer(name, tensor.detach().clone())
+    holder.register_load_state_dict_pre_hook(_supply_empty_buffers)  # type: ignore[no-untyped-call]
     return holder
+
+
+def _supply_empty_buffers(
+    holder: nn.Module, stored: dict[str, Tensor], prefix: str, *_: Any
+) -> None:
+    """An empty tensor has no values to load, so a stored state need not have it."""
+    for name, buffer in holder.named_buffers():
+        if not buffer.numel():
+            stored.setdefault(prefix + name, buffer)
 
 
 def _widened(tensor: Tensor) -> Tensor:

@@ -9,6 +9,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 _Value = TypeVar("_Value")
 
+TF32_CONVOLUTIONS = True
+"""As torch has it by default, and so as the published runs had it."""
+
 
 @contextmanager
 def using_threads(count: int) -> Iterator[None]:
@@ -26,14 +29,14 @@ def using_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def repeatable_float32(device: torch.device) -> Iterator[None]:
-    """Computes float32 in full, without TF32, and on CUDA with kernels that repeat their results.
+    """Computes matrix products in full float32, and on CUDA with kernels that repeat their results.
 
     An operation that has no such kernel still runs, and torch warns of it.
     """
     with ExitStack() as undo:
         _set_full_matmul_precision(undo)
         if device.type == "cuda":
-            _set_full_cudnn_precision(undo)
+            _set_cudnn_precision(undo)
             _set_deterministic_kernels(undo)
         yield
 
@@ -41,9 +44,10 @@ def repeatable_float32(device: torch.device) -> Iterator[None]:
 def cuda_switches() -> dict[str, bool]:
     """The switches as they stand, for a stage's record."""
     cudnn = torch.backends.cudnn
-    operations: list[Any] = [torch.backends.cuda.matmul, *_cudnn_operations()]
     return {
-        "tf32": any(operation.fp32_precision == "tf32" for operation in operations),
+        "tf32": all(operation.fp32_precision == "tf32" for operation in _cudnn_operations()),
+        "tf32_matmul": torch.backends.cuda.matmul.fp32_precision == "tf32",
+        "fused_attention": torch.backends.cuda.mem_efficient_sdp_enabled(),
         "cudnn_benchmark": cudnn.benchmark,
         "deterministic": cudnn.deterministic and torch.are_deterministic_algorithms_enabled(),
     }
@@ -62,15 +66,15 @@ def _set_full_matmul_precision(undo: ExitStack) -> None:
     torch.set_float32_matmul_precision("highest")
 
 
-def _set_full_cudnn_precision(undo: ExitStack) -> None:
+def _set_cudnn_precision(undo: ExitStack) -> None:
     cudnn = torch.backends.cudnn
     for operation in _cudnn_operations():
         undo.callback(_restore_precision, operation, operation.fp32_precision)
     before = _old_setting(lambda: cudnn.allow_tf32, default=True)
     undo.callback(setattr, cudnn, "allow_tf32", before)
-    cudnn.allow_tf32 = False
+    cudnn.allow_tf32 = TF32_CONVOLUTIONS
     for operation in _cudnn_operations():
-        operation.fp32_precision = "ieee"
+        operation.fp32_precision = "tf32" if TF32_CONVOLUTIONS else "ieee"
 
 
 def _set_deterministic_kernels(undo: ExitStack) -> None:

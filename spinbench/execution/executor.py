@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from spinbench.contracts.hooks import StageEvent
-from spinbench.errors import DivergenceError, summarize
+from spinbench.errors import DivergenceError, GraphCaptureError, summarize
 from spinbench.execution.device import Runtime, environment
 from spinbench.execution.evaluation import run_evaluate, run_tune
 from spinbench.execution.failures import StageFailedError, refusing_exit, status_of
@@ -96,7 +96,7 @@ class Executor:
             folder.fail(status, earlier.log, self._attempt, inherited=True, diverged_in=diverged_in)
             return earlier
         except Exception as error:
-            if is_out_of_space(error):
+            if is_out_of_space(error) or isinstance(error, GraphCaptureError):
                 raise
             status, log = status_of(stage.kind, error), traceback.format_exc()
             diverged_in = stage.kind if isinstance(error, DivergenceError) else None

@@ -36,8 +36,15 @@ class SavedRow:
         device: torch.device,
     ) -> None:
         self.run, self.listed, self.row = run, as_tuned(run, listed), resolve_row(run, listed)
-        self.device = device
-        self._registry, self._catalog = registry, catalog
+        self._registry, self._catalog, self._wanted_device = registry, catalog, device
+
+    @cached_property
+    def device(self) -> torch.device:
+        """A row of features, or a regression, may need float64, which MPS lacks."""
+        if self._wanted_device.type != "mps":
+            return self._wanted_device
+        is_safe = self.info.is_image and self.info.kind != "regression"
+        return self._wanted_device if is_safe else torch.device("cpu")
 
     @cached_property
     def info(self) -> DataInfo:

@@ -44,10 +44,13 @@ class ModelSizes:
         self._operations: dict[tuple[str, DataInfo], int | None] = {}
 
     def is_small(self, stage: Stage) -> bool:
-        """It depends on the stage's model and on the shape of its data, and on nothing else."""
+        return is_small(self.operations(stage))
+
+    def operations(self, stage: Stage) -> int | None:
+        """For one row. It depends on the stage's model and on the shape of its data alone."""
         experiment = stage.experiment
         info = self._catalog.info(stage.splits["train"], experiment.settings.inputs)
         key = (experiment.model.title, info)
         if key not in self._operations:
             self._operations[key] = operations_per_row(experiment.model.plugin, info)
-        return is_small(self._operations[key])
+        return self._operations[key]

@@ -66,9 +66,9 @@ def run_phases_here(
     own: Assignment,
     observer: Callable[[StageEvent], None],
 ) -> None:
-    """This process, under `own`, is the first of each phase's processes."""
-    runner = StageRunner(session, own, observer)
+    """This process is the first of each phase's processes. It keeps the threads of `own`."""
     for phase in phases:
+        runner = StageRunner(session, replace(own, device=phase.assignments[0].device), observer)
         Pool(session, phase.goals, observer).run_here(runner, helpers=phase.assignments[1:])
 
 

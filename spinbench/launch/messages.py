@@ -17,6 +17,9 @@ class Order:
 
 @dataclass(frozen=True)
 class Done:
-    """A worker's last reply to an order."""
+    """How running a stage left a process. It is a worker's last reply to an order."""
 
-    has_lost_device: bool
+    has_lost_device: bool = False
+    """True if the device now fails every kernel, as it does after a device-side assert."""
+    capture_failure: str | None = None
+    """Why a step could not become a CUDA graph. Then a new process has to finish the stage."""

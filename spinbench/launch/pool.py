@@ -15,7 +15,7 @@ from spinbench.execution.plan import Stage
 from spinbench.execution.session import Session
 from spinbench.launch.assignment import Assignment
 from spinbench.launch.backlog import Backlog
-from spinbench.launch.messages import Order
+from spinbench.launch.messages import Done, Order
 from spinbench.launch.runner import StageRunner
 from spinbench.launch.schedule import Schedule
 from spinbench.launch.worker_process import WorkerProcess
@@ -62,9 +62,11 @@ class Pool:
             self._backlog.add_taker()
             if helpers:
                 self._in_background(partial(self._recruit, helpers))
-            stage = self._backlog.take()
-            while stage and not runner.has_lost_device:
-                runner.run(stage)
+            stage, done = self._backlog.take(), Done()
+            while stage and not done.has_lost_device:
+                done = runner.run(stage)
+                if done.capture_failure:
+                    self._finish_uncompiled(stage, runner.assignment, done.capture_failure)
                 stage = self._backlog.take(ended=stage)
             if stage:
                 # Only a new process can use the device again, so a worker takes this one's place.
@@ -116,6 +118,8 @@ class Pool:
             if done and not done.has_lost_device:
                 return worker
             worker.dismiss()
+            if done and done.capture_failure:
+                self._finish_uncompiled(stage, assignment, done.capture_failure)
             if done or self._backlog.closed.is_set():
                 return None
             cause, worker = worker.cause_of_death(), None
@@ -123,6 +127,16 @@ class Pool:
         self._session.folder.stage(stage.name).fail(status, status, assignment.attempt)
         self._observer(StageEvent("failed", stage.kind, stage.key, stage.title, message=status))
         return None
+
+    def _finish_uncompiled(self, stage: Stage, assignment: Assignment, reason: str) -> None:
+        """In a worker of its own, so that later stages are still compiled."""
+        assignment.require_portable("A step cannot become a CUDA graph, so a worker must go on")
+        _log.warning(
+            "%s: its step cannot become a CUDA graph (%s). A new worker goes on, uncompiled.",
+            *(stage.title, reason),
+        )
+        if worker := self._run_in_worker(stage, replace(assignment, compiled=False), None):
+            worker.dismiss()
 
     def _start(self, assignment: Assignment) -> WorkerProcess | None:
         """None once the pool is stopping."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from spinbench.contracts.hooks import StageEvent
-from spinbench.errors import InputError
+from spinbench.errors import GraphCaptureError, InputError
 from spinbench.execution.backends import using_threads
 from spinbench.execution.device import Runtime, computing_on, kernel_problem
 from spinbench.execution.executor import Executor
@@ -13,6 +13,7 @@ from spinbench.execution.model_size import ModelSizes
 from spinbench.execution.plan import Stage, with_ancestors
 from spinbench.execution.session import Session
 from spinbench.launch.assignment import Assignment
+from spinbench.launch.messages import Done
 
 
 class StageRunner:
@@ -22,8 +23,6 @@ class StageRunner:
         self, session: Session, assignment: Assignment, observer: Callable[[StageEvent], None]
     ) -> None:
         self.assignment = assignment
-        self.has_lost_device = False
-        """True once the device fails every kernel, as it does after a device-side assert."""
         self._session, self._device = session, torch.device(assignment.device)
         self._sizes = ModelSizes(session.catalog)
         runtime = Runtime(self._device, assignment.compiled)
@@ -35,13 +34,16 @@ class StageRunner:
             self._session.catalog.get(ref)
         self._sizes.is_small(stage)
 
-    def run(self, stage: Stage) -> None:
+    def run(self, stage: Stage) -> Done:
         """A failure is left in the stage's folder."""
         if self.assignment.rechecks_data:
             self._recheck_data(stage)
         with using_threads(self._threads(stage)), computing_on(self._device):
-            self._executor.run([stage])
-        self.has_lost_device = kernel_problem(self._device) is not None
+            try:
+                self._executor.run([stage])
+            except GraphCaptureError as error:
+                return Done(has_lost_device=True, capture_failure=str(error))
+        return Done(has_lost_device=kernel_problem(self._device) is not None)
 
     def _threads(self, stage: Stage) -> int:
         if self.assignment.threads == 1 or self._sizes.is_small(stage):

@@ -25,6 +25,7 @@ from spinbench.launch.local import (
     run_phases_in_workers,
 )
 from spinbench.launch.machine import SlurmSettings, read_slurm_settings
+from spinbench.launch.placement import kept_on_the_cpu
 from spinbench.launch.progress import Progress
 from spinbench.launch.slurm import Cluster, require_slurm
 from spinbench.result_tables.rows import Row
@@ -84,11 +85,21 @@ def _run_on_this_machine(
     trains_here = (jobs or len(devices)) == 1
     if not trains_here:
         whole.require_portable("Several jobs or devices need worker processes")
-    if jobs is None:
-        phases = plan_phases(session, goals, whole, devices, cores)
-    else:
-        phases = [Phase(goals, in_turn(whole, devices, jobs))]
-    say(f"Running {session.suite.path} on {_where(devices, phases)} in {session.folder.path}")
+    is_automatic = str(resources.device).strip() == "auto"
+    on_cpu = kept_on_the_cpu(goals, session.catalog, devices[0], is_automatic)
+    shares = [(devices, [goal for goal in goals if goal not in on_cpu])]
+    if on_cpu:
+        shares = [share for share in (([torch.device("cpu")], [*on_cpu]), *shares) if share[1]]
+    phases: list[Phase] = []
+    for own_devices, own_goals in shares:
+        if jobs is None:
+            phases += plan_phases(session, own_goals, whole, own_devices, cores)
+        else:
+            phases.append(Phase(own_goals, in_turn(whole, own_devices, jobs)))
+    used = [device for own_devices, _ in shares for device in own_devices]
+    say(f"Running {session.suite.path} on {_where(used, phases)} in {session.folder.path}")
+    for benchmark, reason in {g.experiment.benchmark: why for g, why in on_cpu.items()}.items():
+        say(f"{benchmark} runs on the CPU: {reason}.")
     with _observer(_outstanding(session, goals), progress) as observer:
         if trains_here:
             run_phases_here(session, phases, whole, observer)

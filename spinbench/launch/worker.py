@@ -53,10 +53,10 @@ def _serve(orders: "SimpleQueue[Any]", reply: Callable[[object], None]) -> None:
         while order := orders.get():
             if order.only_warm_up:
                 runner.warm_up(planned(order.stage))
+                reply(Done())
             else:
                 logging.disable(logging.NOTSET)
-                runner.run(planned(order.stage))
-            reply(Done(runner.has_lost_device))
+                reply(runner.run(planned(order.stage)))
 
 
 def _listen(orders: "SimpleQueue[Any]") -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from spinbench.bayes.layout import kind_of
-from spinbench.errors import InputError, summarize
+from spinbench.errors import GraphCaptureError, InputError, summarize
 from spinbench.torch_private import compile_graph
 from spinbench.training.python_state import python_state
 from spinbench.training.step import Step
@@ -26,14 +26,17 @@ _compiled_graphs: dict[object, Callable[..., Tensor]] = {}
 def repays_compiling(module: nn.Module, device: torch.device, steps: int, plain: bool) -> bool:
     """Whether a stage compiles unasked. It rests on the stage alone, so that a rerun repeats it.
 
-    Only small networks of linear layers gain on a CPU. A GPU never compiles unasked.
+    On a CPU, small networks of linear layers gain, and so do small convolutional ones with
+    BatchNorm, whose passes over memory are fused. A GPU never compiles unasked.
     """
     enough = _PLAIN_STEPS_THAT_REPAY if plain else _BAYESIAN_STEPS_THAT_REPAY
     if device.type != "cpu" or steps < enough:
         return False
     is_small = sum(each.numel() for each in module.parameters()) <= _MOST_WEIGHTS_THAT_GAIN
-    is_linear = all(kind_of(layer) in (None, "linear") for layer in module.modules())
-    return is_small and is_linear and shutil.which(os.environ.get("CXX", "g++")) is not None
+    kinds = {kind_of(layer) for layer in module.modules()} - {None, "linear"}
+    normalizers = {type(layer) for layer in module.modules()} & {nn.BatchNorm2d, nn.LayerNorm}
+    gains = not kinds or (kinds, normalizers) == ({"convolution"}, {nn.BatchNorm2d})
+    return is_small and gains and shutil.which(os.environ.get("CXX", "g++")) is not None
 
 
 def check_compiler(device: torch.device) -> None:
@@ -85,6 +88,8 @@ class CompiledStep:
         elif len(inputs) == self._rows and (self._call is None or state != self._traced_state):
             try:
                 self._call = _compile(self._step, inputs, targets, self._schedule[1])
+            except GraphCaptureError:
+                raise
             except Exception as error:
                 self._give_up(summarize(error))
             self._traced_state = state
@@ -122,8 +127,12 @@ def _as_cuda_graph(
     with torch.random.fork_rng([slots[0].device]):
         compiled(*slots, *(tensor.clone() for tensor in captured))
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-        losses = compiled(*slots, *captured)
+    try:
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            losses = compiled(*slots, *captured)
+    except Exception as error:
+        # torch leaves its generator in capture mode, so even plain steps cannot go on.
+        raise GraphCaptureError(summarize(error)) from error
 
     def replay(*given: Tensor) -> Tensor:
         for slot, tensor in zip(slots, given, strict=True):

@@ -6,13 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import spinbench
 from spinbench.execution import device as devices
 from spinbench.execution.backends import cuda_switches, repeatable_float32
-from support.suites import records, write_plugin, write_suite
+from spinbench.launch import pool
+from spinbench.training import compiling
+from support.suites import records, untimed, write_plugin, write_suite
 
 CUDA = torch.device("cuda", 0)
 without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs CUDA to fail")
@@ -108,10 +111,12 @@ def test_switches_are_set_whatever_the_caller_chose_and_are_then_restored(owner,
         before = switches()
         with repeatable_float32(CUDA):
             assert "unreadable" not in switches()
-            assert not torch.backends.cudnn.allow_tf32
+            assert torch.backends.cudnn.allow_tf32
             assert not torch.backends.cuda.matmul.allow_tf32
             assert cuda_switches() == {
-                "tf32": False,
+                "tf32": True,
+                "tf32_matmul": False,
+                "fused_attention": False,
                 "cudnn_benchmark": False,
                 "deterministic": True,
             }
@@ -126,7 +131,7 @@ def test_a_cuda_stage_records_its_switches(cli):
     before = switches()
     cli("run", write_suite(), "--out", "out", "--device", "cuda")
     noted = {(r["environment"]["tf32"], r["environment"]["deterministic"]) for r in records()}
-    assert noted == {(False, True)}
+    assert noted == {(True, True)}
     assert switches() == before
 
 
@@ -182,3 +187,102 @@ def test_a_process_whose_device_is_ruined_is_replaced(cli, flags):
     subprocess.run(command, capture_output=True, timeout=600)
     statuses = {(row["prior"], row["status"][:15]) for row in cli.rows()}
     assert statuses == {("spin", "failed in prune"), ("gaussian", "ok")}
+
+
+@pytest.fixture
+def placed(monkeypatch):
+    """By benchmark, the devices that a run hands its stages to. Nothing is trained."""
+    found = {}
+
+    def note(self, runner, helpers=()):
+        while stage := self._backlog.take():
+            used = {each.device for each in (runner.assignment, *helpers)}
+            found.setdefault(stage.experiment.benchmark, set()).update(used)
+            self._backlog.close()
+
+    monkeypatch.setattr(pool.Pool, "run_here", note)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(devices, "kernel_problem", lambda _: None)
+    return found
+
+
+@pytest.mark.parametrize(("device", "small"), [("auto", "cpu"), ("cuda", "cuda:0")])
+def test_auto_leaves_small_steps_on_the_cpu_and_says_so(cli, placed, device, small):
+    tail = """
+        [[benchmarks]]
+        model = { name = "mlp", hidden = [16] }
+        [[benchmarks]]
+        model = "resnet20"
+    """
+    said = cli("run", write_suite(model=None, tail=tail), "--device", device, status=1).err
+    by_model = {benchmark.split()[2]: used for benchmark, used in placed.items()}
+    assert by_model.get("resnet20", {"cuda:0"}) == {"cuda:0"}
+    assert by_model["mlp"] == {small}
+    assert len(by_model) == 1 + (device == "auto")
+    assert ("mlp hidden=[16] / elbo runs on the CPU" in said) == (device == "auto")
+
+
+def test_a_regression_that_needs_float64_works_under_mps(cli, monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(devices, "kernel_problem", lambda _: None)
+    seconds = np.random.default_rng(0).uniform(0, 60, 100)
+    table = np.column_stack([1.7e9 + seconds, 1.7e9 + 2 * seconds])
+    np.savetxt("times.csv", table, "%.3f", ",", header="start,end", comments="")
+    suite = write_suite(task='{ name = "table", path = "times.csv", target = "end" }')
+    assert "need float64" in cli("run", suite, "--out", "out", "--device", "mps").err
+    assert {record["environment"]["device"] for record in records()} == {"cpu"}
+    cli("predict", "out", "times.csv", "--device", "mps", "--out", "predicted.csv")
+    assert len(Path("predicted.csv").read_text().splitlines()) == 101
+
+
+# On a card, waiting for the device during a capture really breaks it. On a CPU, the stand-in is a
+# process that can draw no more noise.
+UNRECORDABLE = """
+    import os
+    from contextlib import contextmanager
+
+    from spinbench.errors import GraphCaptureError
+    from spinbench.training import compiling
+
+    record = torch.cuda.graph
+
+    @contextmanager
+    def interrupted(*args, **kwargs):
+        with record(*args, **kwargs):
+            torch.cuda.synchronize()
+            yield
+
+    def refuse(*_):
+        torch.randn = None
+        raise GraphCaptureError("operation not permitted when stream is capturing")
+
+    @spinbench.hookimpl
+    def spinbench_observe(event):
+        torch.cuda.graph = interrupted
+        if not torch.cuda.is_available():
+            compiling._compile = refuse
+        if event.kind == "fit" and event.type in ("started", "finished"):
+            with open("fitters", "a") as file:
+                print(os.getpid(), file=file)
+"""
+
+
+@pytest.mark.parametrize(
+    "device",
+    [pytest.param("cpu", marks=without_a_gpu), pytest.param("cuda", marks=pytest.mark.gpu)],
+)
+def test_a_failed_capture_is_finished_uncompiled_in_a_new_worker(cli, device, monkeypatch):
+    suite = write_suite(fit='{ epochs = 2, start = "random" }')
+    cli("run", suite, "--out", "plain", "--device", device, "--no-compile")
+    arguments = ["run", suite, "--out", "out", "--device", device, "--jobs", "1", "--compile"]
+    arguments += ["--plugins", *json.loads(write_plugin(UNRECORDABLE))]
+    if device == "cpu":
+        for owner, name in ((torch, "randn"), (torch.cuda, "graph"), (compiling, "_compile")):
+            monkeypatch.setattr(owner, name, getattr(owner, name))
+        monkeypatch.setattr("spinbench.launch.start.check_compiler", lambda _: None)
+        cli(*arguments)
+    else:
+        subprocess.run([sys.executable, "-m", "spinbench", *arguments], check=True)
+    first, again, finisher = Path("fitters").read_text().split()
+    assert first != again == finisher
+    assert untimed(cli.rows()) == untimed(cli.rows("plain"))

@@ -8,6 +8,8 @@ import torch
 from safetensors.torch import load_file
 
 import spinbench
+from spinbench.options import Place
+from spinbench.registry.registry import Registry
 from spinbench.training import compiling
 from spinbench.training.rewrites import CPU_REWRITES
 from spinbench.training.tracing import trace
@@ -207,3 +209,12 @@ def test_every_prior_traces_as_one_graph(prior):
         torch.manual_seed(0)
         gradients.append(torch.autograd.grad(loss(torch.ones(3)), list(bnn.parameters())))
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize(
+    ("name", "compiles"), [("mlp", True), ("resnet20", True), ("lenet", False), ("resnet18", False)]
+)
+def test_which_networks_compile_unasked_at_the_published_length(name, compiles):
+    model = Registry().choose("model", name, {}, Place("")).plugin
+    network = model.build(spinbench.DataInfo("classification", (3, 32, 32), 10))
+    assert compiling.repays_compiling(network, torch.device("cpu"), 90 * 352, True) == compiles

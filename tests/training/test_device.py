@@ -1,5 +1,6 @@
 """The GPU path, as far as it can be shown without one."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 import spinbench
 from spinbench import DataInfo, Split
+from spinbench.data.pixels import resized
+from spinbench.execution.backends import repeatable_float32
 from spinbench.training.loop import Loop, Objective
 from spinbench.training.task_network import TaskNetwork
 from spinbench_plugins.models.mlp import Mlp
@@ -19,6 +22,8 @@ from spinbench_plugins.models.resnet20 import ChannelsLast, ResidualBlock
 from support.batches import training_batches
 from support.suites import PRIORS, stages, write_plugin, write_suite
 
+# Under deterministic mode, CUDA carries these out by sorting.
+SORTING = re.compile("sort|index_add|index_put|index_select_backward|scatter_add|scatter_reduce")
 IMAGES = np.zeros((12, 3, 8, 8), np.uint8)
 EVERY_AUGMENTATION = {"crop": 1, "flip": True, "jitter": 0.2}
 CASES = {
@@ -60,13 +65,14 @@ class HostWatch(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.operations, self.on_host = 0, []
+        self.operations, self.on_host, self.dtypes = [], [], set()
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        self.operations += 1
+        self.operations.append(str(function))
         # The fused optimisers work in place, and not all of them have a meta kernel.
         result = None if "_fused_" in str(function) else function(*args, **kwargs or {})
         tensors = [x for x in tree_leaves((args, kwargs, result)) if isinstance(x, torch.Tensor)]
+        self.dtypes.update(tensor.dtype for tensor in tensors)
         if any(tensor.device.type == "cpu" for tensor in tensors):
             self.on_host.append(str(function))
         return result
@@ -89,7 +95,8 @@ def watch_a_step(case, prior, monkeypatch):
         if len(steps) == 2:
             raise StopIteration
         watch.on_host.clear()
-        watch.operations = 0
+        watch.operations.clear()
+        watch.dtypes.clear()
 
     objective = Objective(lambda: 0.0, lambda: bnn.kl("tensor-mean"), [bnn.rho], None, after_step)
     with watch, pytest.raises(StopIteration):
@@ -99,10 +106,31 @@ def watch_a_step(case, prior, monkeypatch):
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("prior", PRIORS)
-def test_a_training_step_makes_no_cpu_tensor_and_no_host_read(prior, case, monkeypatch):
+def test_a_training_step_has_no_cpu_tensor_host_read_sort_or_float64(prior, case, monkeypatch):
     watch = watch_a_step(case, prior, monkeypatch)
-    assert watch.operations > 50
+    assert len(watch.operations) > 50
     assert watch.on_host == []
+    assert list(filter(SORTING.search, watch.operations)) == []
+    assert torch.float64 not in watch.dtypes
+
+
+@pytest.mark.parametrize("prior", ["ard", "horseshoe"])
+def test_the_gradient_of_a_samplers_scales_needs_no_sort(prior):
+    bnn = spinbench.bayesianize(nn.Linear(3, 2), prior)
+    with HostWatch() as watch:
+        bnn.prior.weight_scales(bnn.state()).sum().backward()
+    assert watch.operations
+    assert list(filter(SORTING.search, watch.operations)) == []
+
+
+def test_enlarging_images_is_one_kernel_in_deterministic_mode():
+    images = torch.rand(2, 3, 64, 64)
+    on_device = images.to("meta")
+    with repeatable_float32(torch.device("cuda")), HostWatch() as watch:
+        resized(on_device, (224, 224))
+    assert len(watch.operations) == 1
+    expected = nn.functional.interpolate(images, (224, 224), mode="bilinear")
+    assert torch.equal(resized(images, (224, 224)), expected)
 
 
 def test_the_watch_catches_a_careless_prior(monkeypatch):

@@ -6,7 +6,7 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from spinbench import Posterior, Prior, State, Weights
-from spinbench_plugins.priors import scales
+from spinbench_plugins.priors import groups, scales
 
 
 class Ard(Prior):
@@ -28,14 +28,15 @@ class Ard(Prior):
         return self
 
     def setup(self, weights: Weights) -> State:
-        groups, count = [], 0
+        numbers, count, by_unit = [], 0, self.per == "unit"
         for tensor in weights:
-            groups.append(count + (tensor.input_units() if self.per == "unit" else torch.tensor(0)))
-            count = int(groups[-1].max()) + 1
+            numbers.append(count + (tensor.input_units() if by_unit else torch.tensor(0)))
+            count = int(numbers[-1].max()) + 1
         return {
             "log_relevance": nn.Parameter(weights.values.new_zeros(count)),
-            "group": weights.spread(groups),
+            "group": weights.spread(numbers),
             "scale": scales.scale_by_weight(weights, self.scale, self.gain),
+            **groups.layout(weights, by_unit),
         }
 
     def log_prob(self, w: Tensor, state: State) -> Tensor:
@@ -45,7 +46,7 @@ class Ard(Prior):
         return {"log_relevance": scales.log_half_cauchy_log_prob(state["log_relevance"])}
 
     def weight_scales(self, state: State) -> Tensor:
-        return state["scale"] * state["log_relevance"].exp().index_select(0, state["group"])
+        return state["scale"] * groups.spread(state["log_relevance"].exp(), state)
 
     def kl(self, q: Posterior, state: State) -> Tensor:
         return q.kl_to_normal(0.0, self.weight_scales(state))

@@ -7,7 +7,7 @@ from pydantic import PositiveFloat, model_validator
 from torch import Tensor, nn
 
 from spinbench import Posterior, Prior, State, Weights
-from spinbench_plugins.priors import scales
+from spinbench_plugins.priors import groups, scales
 
 _INITIAL_LOG_SPREAD = math.log(0.1)
 
@@ -50,7 +50,7 @@ class Horseshoe(Prior):
         state["tensor_sizes"] = like.new_tensor([shape.numel() for shape in weights.shapes])
         if self.global_scale == "fan-in":
             state["global_log_scale"] = centers["global"]
-        return state
+        return {**state, **groups.layout(weights)}
 
     def log_prob(self, w: Tensor, state: State) -> Tensor:
         return scales.normal_log_prob(w, 0.0, self.weight_scales(state))
@@ -64,7 +64,7 @@ class Horseshoe(Prior):
         }
 
     def weight_scales(self, state: State) -> Tensor:
-        return (state["local_center"] + _by_weight(state["global_center"], state)).exp()
+        return (state["local_center"] + groups.spread(state["global_center"], state)).exp()
 
     def kl(self, q: Posterior, state: State) -> Tensor:
         local, shared = state["local_center"], state["global_center"]
@@ -80,19 +80,13 @@ class Horseshoe(Prior):
 
     def draw_weights(self, like: Tensor, state: State) -> Tensor:
         shared = scales.draw_half_cauchy(state["global_center"]).log()
-        shared = _by_weight(shared + self._global_log_scale(state), state).exp()
+        shared = groups.spread(shared + self._global_log_scale(state), state).exp()
         return shared * self.local_scale * scales.draw_half_cauchy(like) * torch.randn_like(like)
 
     def _global_log_scale(self, state: State) -> Tensor | float:
         if self.global_scale == "fan-in":
             return state["global_log_scale"]
         return math.log(self.global_scale)
-
-
-def _by_weight(per_tensor: Tensor, state: State) -> Tensor:
-    count = len(state["local_center"])
-    tensors = torch.repeat_interleave(state["tensor_sizes"].long(), output_size=count)
-    return per_tensor.index_select(0, tensors)
 
 
 def _scale_kl(q: Posterior, center: Tensor, log_spread: Tensor) -> Tensor:
