@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -100,6 +101,13 @@ def record_operations(
     from torch.fx.experimental.proxy_tensor import make_fx
 
     return make_fx(lambda *given: function(*given), dict(rewrites))(*arguments)
+
+
+def compile_cache() -> Path:
+    """The folder of compiled code, which this makes if it is not there."""
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+    return Path(cache_dir())
 
 
 def compile_graph(graph: fx.GraphModule, examples: Sequence[Tensor]) -> Callable[..., Tensor]:

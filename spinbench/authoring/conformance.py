@@ -14,7 +14,7 @@ from spinbench.authoring.contract_checks import (
     task_checks,
 )
 from spinbench.authoring.findings import Finding, attempt
-from spinbench.authoring.prior_checks import prior_checks
+from spinbench.authoring.prior_checks import fits_tiny_networks, prior_checks
 from spinbench.authoring.tiny_run import COMPANIONS, TinyRun, sample_task
 from spinbench.data import splits
 from spinbench.data.location import data_root, locate
@@ -44,10 +44,23 @@ def check_plugin(
         run, checks = _plan(kind, choice, {"name": name, **options}, blank)
         for title, check in checks.items():
             yield attempt(title, check)
-        yield (ran := attempt("a tiny run", run.row))
+        ran = attempt("a tiny run", run.row)
+        if ran.verdict == "FAILED" and kind == "prior" and not fits_tiny_networks(choice.plugin):
+            run, ran = _on_a_real_network(run) or (run, ran)
+        yield ran
         if ran.verdict == "ok":
             yield attempt("the same result for the same seed", run.repeats)
             yield attempt("the run's network loads", run.loaded)
+
+
+def _on_a_real_network(tiny: TinyRun) -> tuple[TinyRun, Finding] | None:
+    """The run on the first of some built-in networks that the prior works on."""
+    for model in COMPANIONS["real_networks"]:
+        keys = {**tiny.keys, "task": COMPANIONS["real_task"], "model": model}
+        run = replace(tiny, keys=keys, scratch=tiny.scratch / model)
+        if (ran := attempt(f"a tiny run, on {model}", run.row)).verdict == "ok":
+            return run, ran
+    return None
 
 
 def _kind_of(name: str, kind: str | None, registry: Registry, place: Place) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spinbench.authoring.findings import require
+from spinbench.authoring.findings import NotApplicableError, require
 from spinbench.authoring.portability import keeps_device, keeps_dtype
 from spinbench.authoring.sample import ConformanceSample, Form
 from spinbench.bayes.layout import find_sites
@@ -20,11 +20,13 @@ from spinbench.data import splits
 from spinbench.errors import InputError
 from spinbench.execution.fitted import restore
 from spinbench.metrics.likelihoods import Classification
+from spinbench.registry.identity import is_built_in
 from spinbench.suite.experiment import Experiment
 from spinbench.training.task_network import TaskNetwork
 
 Checks = dict[str, Callable[[], object]]
 _ENDLESS, _UPDATES = 1000, 8
+_TEST_ROWS, _FEW_DISTINCT_ROWS = 10_000, 100
 
 
 def _sample(form: Form) -> Split:
@@ -96,12 +98,15 @@ def task_checks(task: Task, source: DataSource) -> Checks:
             )
 
     def is_disjoint() -> None:
-        train, test = read("train"), splits.limited(read("test"), 200)
+        train, test = read("train"), splits.limited(read("test"), _TEST_ROWS)
         known = set(_row_hashes(train))
-        # Data with few possible rows repeat them within the training split too.
-        if len(known) > 0.9 * len(train.inputs):
-            shared = np.mean([row in known for row in _row_hashes(test)])
-            require(shared < 0.5, f"{shared:.0%} of the test rows are training rows. Split them")
+        if len(known) <= min(_FEW_DISTINCT_ROWS, len(train.inputs) / 2):
+            raise NotApplicableError(f"it has {len(known)} distinct rows, so repeats are natural")
+        shared = sum(row in known for row in _row_hashes(test))
+        leak = f"{shared} of {len(test.inputs)} test rows are training rows"
+        if shared and is_built_in(type(task)):
+            raise NotApplicableError(f"{leak}, as its files are split")
+        require(not shared, f"{leak}. Keep equal rows on one side, as spinbench.held_out does")
 
     return {"the same data each time": is_steady, "test rows are not training rows": is_disjoint}
 

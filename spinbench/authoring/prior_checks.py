@@ -12,7 +12,7 @@ from spinbench.authoring.integration import log_integral
 from spinbench.authoring.portability import keeps_device, keeps_dtype
 from spinbench.bayes.network import BayesianNetwork
 from spinbench.contracts.prior import Prior
-from spinbench.errors import InputError
+from spinbench.errors import InputError, summarize
 
 _DRAWS, _REPEATS, _STANDARD_ERRORS = 20_000, 200, 6
 _PRIOR_DRAWS = 400
@@ -24,6 +24,14 @@ def prior_checks(prior: Prior) -> dict[str, Callable[[], object]]:
     """Each check runs on a network of linear layers, and then on one with a convolution."""
     linear, convolutional = _Checks(prior, False).all(), _Checks(prior, True).all()
     return {title: partial(_on_both, linear[title], convolutional[title]) for title in linear}
+
+
+def fits_tiny_networks(prior: Prior) -> bool:
+    try:
+        _Checks(prior, False).network()
+    except NotApplicableError:
+        return False
+    return True
 
 
 def _on_both(linear: Callable[[], object], convolutional: Callable[[], object]) -> None:
@@ -53,13 +61,13 @@ class _Checks:
             "the density integrates to 1": self._is_normalized,
             "the KL agrees with the log density": self._kl_agrees,
             "its draws agree with the log density": self._draws_agree,
-            "dtype": lambda: keeps_dtype(self._network(), self._inputs, _draw_and_kl),
-            "device": lambda: keeps_device(self._network(), self._inputs, _draw_and_kl),
+            "dtype": lambda: keeps_dtype(self.network(), self._inputs, _draw_and_kl),
+            "device": lambda: keeps_device(self.network(), self._inputs, _draw_and_kl),
             "the same draws for the same seed": self._is_seeded,
             "save and load": self._is_restored,
         }
 
-    def _network(self, seed: int = 0) -> BayesianNetwork:
+    def network(self, seed: int = 0) -> BayesianNetwork:
         torch.manual_seed(seed)
         if self._convolutional:
             model = nn.Sequential(nn.Conv2d(2, 2, 3), nn.Flatten(), nn.Tanh(), nn.Linear(2, 2))
@@ -67,7 +75,12 @@ class _Checks:
             model = nn.Sequential(nn.Linear(4, 3), nn.Tanh(), nn.Linear(3, 2))
         weight = model.get_parameter("0.weight")
         weight.data.mul_(torch.rand_like(weight) < 0.6)
-        return BayesianNetwork(model, self._prior, init_std=0.2)
+        try:
+            return BayesianNetwork(model, self._prior, init_std=0.2)
+        except Exception as error:
+            # It may be made for real networks. If it fails on those too, the tiny run says so.
+            reason = f"it cannot be set up on a tiny network ({summarize(error)})"
+            raise NotApplicableError(reason) from error
 
     def _is_finite(self) -> None:
         for where, mean, rho in (
@@ -77,7 +90,7 @@ class _Checks:
             ("at a weight of -50", -50.0, None),
             ("at an sd of 1e-8", None, -18.42),
         ):
-            bnn = self._network()
+            bnn = self.network()
             for parameter, value in ((bnn.mean, mean), (bnn.rho, rho)):
                 if value is not None:
                     parameter.data.fill_(value)
@@ -91,7 +104,7 @@ class _Checks:
             require(all(g.isfinite().all() for g in gradients), f"a gradient is not finite {where}")
 
     def _network_with_density(self) -> BayesianNetwork:
-        bnn = self._network().double().eval()
+        bnn = self.network().double().eval()
         traits = bnn.prior_traits()
         if not (traits.defines("log_prob") or traits.defines("joint_log_prob")):
             raise NotApplicableError("it defines no log_prob")
@@ -179,7 +192,7 @@ class _Checks:
             )
 
     def _is_seeded(self) -> None:
-        first, second = (_draw_and_kl(self._network(), self._inputs) for _ in range(2))
+        first, second = (_draw_and_kl(self.network(), self._inputs) for _ in range(2))
         require(
             all(map(torch.equal, first, second)),
             "two runs with one seed differ. Draw from torch's global generator",
@@ -190,9 +203,9 @@ class _Checks:
             torch.manual_seed(1)
             return _draw_and_kl(bnn, self._inputs)
 
-        saved = self._network()
+        saved = self.network()
         expected = seeded(saved)
-        loaded = self._network(seed=2)
+        loaded = self.network(seed=2)
         loaded.load_state_dict(saved.state_dict())
         require(
             all(map(torch.equal, expected, seeded(loaded))),

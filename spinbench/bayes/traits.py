@@ -39,13 +39,7 @@ class PriorTraits:
 
     @property
     def has_own_draws(self) -> bool:
-        """Whether `draw_weights` can be trusted: not if a subclass has changed the density."""
-        for ancestor in type(self.prior).__mro__:
-            if "draw_weights" in vars(ancestor):
-                return ancestor is not Prior
-            if {"log_prob", "joint_log_prob", "log_hyperprior", "kl"} & vars(ancestor).keys():
-                break
-        return False
+        return self.defines("draw_weights")
 
     @cached_property
     def factorizes(self) -> bool:
@@ -101,7 +95,7 @@ class PriorTraits:
 
 
 def is_data_dependent(prior: Prior) -> bool:
-    """Whether a prior has seen the training data: through a network, or by fitting parameters."""
+    """Whether a prior will see the training data, as far as that is known before its fit."""
     if prior.needs or type(prior).setup is Prior.setup:
         return bool(prior.needs)
     shapes = tuple(map(torch.Size, [(2, 2, 3, 3), (2,), (2, 2), (2,)]))
@@ -114,7 +108,7 @@ def is_data_dependent(prior: Prior) -> bool:
             state = prior.setup(weights)
         return bool(PriorTraits(prior, state, weights.values, sizes).fitted_parameters)
     except Exception:
-        # A prior made for one architecture may fail on this stand-in, and then nothing is known.
+        # A prior made for one architecture may fail on this stand-in. Its fit will tell.
         return False
 
 

@@ -24,6 +24,8 @@ class FitSetup:
     network: Callable[[NetworkName], nn.Module]
     """A new copy of an untrained network, or of one that the method or its prior `needs`."""
     data: DataInfo | None = None
+    rows: int | None = None
+    """For `check_setup`: the number of training rows."""
 
 
 Update = Callable[[Tensor, Tensor, Tensor, int], Tensor]

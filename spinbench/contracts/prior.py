@@ -1,7 +1,7 @@
 """The contract of a prior."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from torch import Tensor
 
@@ -13,6 +13,14 @@ State: TypeAlias = Mapping[str, Tensor]
 """The tensors that a prior's `setup` returned, on the network's device."""
 
 _KL_DRAWS = 10
+_DENSITY = ("log_prob", "joint_log_prob")
+# What a subclass does not inherit, if it replaces a member from which that was derived.
+_DERIVED_FROM = {
+    "joint_log_prob": ("log_prob",),
+    **dict.fromkeys(("kl", "kl_covers_hyperprior", "centered_std"), _DENSITY),
+    **dict.fromkeys(("sample", "posterior_mean"), _DENSITY),
+    "draw_weights": (*_DENSITY, "log_hyperprior", "kl"),
+}
 
 
 class Prior(Plugin):
@@ -31,6 +39,21 @@ class Prior(Plugin):
 
     kl_covers_hyperprior: ClassVar[bool] = False
     """True if `kl` brings its own posterior of the hyperparameters, and includes their terms."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Drops the inherited shortcuts that were made for another density than this class's."""
+        super().__init_subclass__(**kwargs)
+        depth = {name: n for n, base in reversed([*enumerate(cls.__mro__)]) for name in vars(base)}
+        derived_from = dict(_DERIVED_FROM)
+        if cls.kl_covers_hyperprior:
+            derived_from |= dict.fromkeys(
+                ("kl", "kl_covers_hyperprior"), (*_DENSITY, "log_hyperprior")
+            )
+        for member, sources in derived_from.items():
+            is_stale = min(depth[source] for source in sources) < depth[member]
+            keeps_its_kl = member == "kl_covers_hyperprior" and cls.kl is not Prior.kl
+            if is_stale and not keeps_its_kl and getattr(cls, member) is not getattr(Prior, member):
+                setattr(cls, member, getattr(Prior, member))
 
     # The density.
 

@@ -11,6 +11,8 @@ from spinbench.execution.plan import Stage
 
 # An MLP of a million weights. The MLP on MNIST does 0.4 million, and ResNet-20 on CIFAR 81 million.
 _MOST_OPERATIONS_OF_A_SMALL_MODEL = 2_000_000
+# A larger model is not built to be measured, as it may not fit in memory.
+_MOST_WEIGHTS_BUILT = 10**8
 
 
 def operations_per_row(model: Model, info: DataInfo) -> int | None:
@@ -19,6 +21,8 @@ def operations_per_row(model: Model, info: DataInfo) -> int | None:
     Drawing a weight is work too, so every weight counts even where the pass skips it.
     """
     dtype = torch.int64 if info.as_is == "int64" else torch.float32
+    if (weights := weight_count(model, info)) > _MOST_WEIGHTS_BUILT:
+        return 2 * weights
     try:
         with own_randomness():
             network = model.build(info).eval().to("meta")
@@ -29,6 +33,15 @@ def operations_per_row(model: Model, info: DataInfo) -> int | None:
         return None
     weights = sum(parameter.numel() for parameter in network.parameters())
     return max(int(counter.get_total_flops()), 2 * weights)
+
+
+def weight_count(model: Model, info: DataInfo) -> int:
+    """Without allocating them. 0 for a model that cannot be built in that way."""
+    try:
+        with own_randomness(), torch.device("meta"):
+            return sum(parameter.numel() for parameter in model.build(info).parameters())
+    except (Exception, SystemExit):
+        return 0
 
 
 def is_small(operations: int | None) -> bool:

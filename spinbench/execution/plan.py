@@ -20,7 +20,7 @@ NUMERICS = 2
 
 # Raise a kind's number with any change to the core that alters what it computes. Other rounding, or
 # other random numbers from the same distribution, are no more than a change of device.
-_STAGE_VERSIONS = {"dense": 1, "prune": 1, "search": 1, "fit": 1, "tune": 1, "evaluate": 1}
+_STAGE_VERSIONS = {"dense": 1, "prune": 1, "search": 1, "fit": 1, "tune": 1, "evaluate": 2}
 _TRAINED_UNDER = {"dense": "dense", "prune": "finetune", "fit": "fit"}
 
 
@@ -119,8 +119,8 @@ class Planner:
     def fit(self, experiment: Experiment) -> Stage:
         reads = experiment.method.plugin.reads
         settings = {
-            "method": experiment.method.describe(),
-            "prior": experiment.prior.describe() if experiment.prior else None,
+            "method": experiment.method.in_keys,
+            "prior": experiment.prior.in_keys if experiment.prior else None,
             "fit": experiment.settings.fit.model_dump(include=None if reads is None else {*reads}),
         }
         parents = {
@@ -151,7 +151,7 @@ class Planner:
         for level in dict.fromkeys(levels):
             settings: dict[str, Any] = {
                 "sparsity": level,
-                "pruner": experiment.pruner.describe(),
+                "pruner": experiment.pruner.in_keys,
                 "finetune": experiment.settings.finetune.model_dump(),
                 "early_stop": prune.early_stop,
             }
@@ -189,7 +189,7 @@ class Planner:
             "precision": experiment.settings.precision,
             "seed": experiment.seed,
             "data": {role: self._fingerprint(ref) for role, ref in splits.items()},
-            "model": experiment.model.describe(),
+            "model": experiment.model.in_keys,
             "inputs": experiment.settings.inputs.model_dump(),
             "augment": experiment.settings.augment.model_dump(),
             "parents": {role: parent.key for role, parent in parents.items()},

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 
 import torch
 from torch import nn
@@ -11,12 +12,17 @@ from spinbench.bayes.selection import check_layers
 from spinbench.contracts.method import FitSetup
 from spinbench.contracts.task import DataInfo
 from spinbench.errors import InputError
+from spinbench.execution.model_size import weight_count
 from spinbench.metrics.likelihoods import likelihood_of
 from spinbench.options import Place
 from spinbench.settings import Settings
 from spinbench.suite.experiment import Experiment
+from spinbench.training.memory import total_memory
 from spinbench.training.task_network import TaskNetwork
 
+_BYTES = 4
+# As read and as standardised. The weights, their gradient, its momentum and the best epoch's.
+_COPIES_OF_A_BATCH, _COPIES_OF_THE_WEIGHTS = 2, 4
 _log = logging.getLogger("spinbench")
 
 
@@ -50,6 +56,24 @@ def check_settings(settings: Settings, info: DataInfo, place: Place) -> None:
             place.fail(f"inputs.{key} needs a value for each channel: {info.input_shape[0]}.")
 
 
+def check_memory(experiment: Experiment, info: DataInfo, rows: int, place: Place) -> None:
+    """Refuse what this machine could not hold, before any of it is allocated."""
+    available = total_memory()
+    batch = min(rows, experiment.settings.dense.batch_size)
+    needed = _COPIES_OF_A_BATCH * batch * math.prod(info.input_shape) * _BYTES
+    shape = " x ".join(f"{side:,}" for side in info.input_shape)
+    what, fix = f"a batch of {batch} inputs of {shape}", "the task's size, or dense.batch_size"
+    if needed <= available:
+        weights = weight_count(experiment.model.plugin, info)
+        needed = _COPIES_OF_THE_WEIGHTS * weights * _BYTES
+        what, fix = f"a model of {weights:,} weights", f"the size of '{experiment.model.title}'"
+    if needed > available:
+        place.fail(
+            f"training with {what} needs at least {needed / 1e9:,.0f} GB of memory, and this "
+            f"machine has {available / 1e9:,.0f}. Lower {fix}."
+        )
+
+
 def check_model(
     experiment: Experiment, info: DataInfo, place: Place, trains_dense: bool
 ) -> nn.Module | None:
@@ -72,7 +96,9 @@ def check_model(
     return model
 
 
-def check_method(experiment: Experiment, model: nn.Module, info: DataInfo, place: Place) -> None:
+def check_method(
+    experiment: Experiment, model: nn.Module, info: DataInfo, rows: int, place: Place
+) -> None:
     """Let an entry's method refuse the network or the prior."""
     settings, prior = experiment.settings, experiment.prior
     if any(isinstance(layer, nn.BatchNorm1d) for layer in model.modules()):
@@ -85,7 +111,7 @@ def check_method(experiment: Experiment, model: nn.Module, info: DataInfo, place
 
     try:
         check_layers(model, settings)
-        setup = FitSetup(settings.fit, prior.plugin if prior else None, network, info)
+        setup = FitSetup(settings.fit, prior.plugin if prior else None, network, info, rows)
         experiment.method.plugin.check_setup(setup)
     except InputError as error:
         place.fail(f"'{experiment.label}': {error}")

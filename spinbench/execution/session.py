@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from spinbench.contracts.task import DataInfo
 from spinbench.data.catalog import Catalog, splits_of
 from spinbench.data.location import data_root
 from spinbench.errors import InputError
 from spinbench.execution.failures import refusing_exit
 from spinbench.execution.listing import list_row, merge_rows
 from spinbench.execution.plan import Planner, Stage, with_ancestors
-from spinbench.execution.preflight import check_method, check_model, check_settings
+from spinbench.execution.preflight import check_memory, check_method, check_model, check_settings
 from spinbench.execution.request import Request
 from spinbench.options import Place
 from spinbench.result_tables.rows import Row, resolve_row
@@ -83,6 +84,7 @@ class Session:
             key = experiment.benchmark, experiment.task.title
             benchmarks.setdefault(key, []).append(experiment)
         for experiments in benchmarks.values():
+            check_memory(experiments[0], *self._training_data(experiments[0]))
             for ref in splits_of(experiments[0], self._request.limit).values():
                 if ref.id not in read:
                     read[ref.id] = SplitRecord.model_validate(self.catalog.summary(ref))
@@ -117,6 +119,8 @@ class Session:
         # First, so that nothing which is found stored below can be deleted afterwards.
         self._claim.enter_context(self.folder.claiming(stage.name for stage in stages))
         self.folder.update_graph({stage.name: _planned(stage) for stage in stages})
+        read = {stage.splits["train"].id for stage in self.evaluations} & self._splits.keys()
+        self.folder.keep_as_trained_on({name: self._splits[name] for name in read})
         self._list_rows()
         damaged = [stage for stage in stages if self._discard_if_damaged(stage)]
         if damaged:
@@ -188,12 +192,17 @@ class Session:
                 folder.begin()
         return damaged
 
+    def _training_data(self, experiment: Experiment) -> tuple[DataInfo, int, Place]:
+        """Their form, their number of rows, and the benchmark's place for messages."""
+        train = splits_of(experiment, self._request.limit)["train"]
+        info = self.catalog.info(train, experiment.settings.inputs)
+        place = Place(str(self.suite.path), experiment.benchmark)
+        return info, len(self.catalog.get(train).inputs), place
+
     def _check(self, experiments: list[Experiment]) -> None:
         """One benchmark's experiments, which share their data and their model."""
         first = experiments[0]
-        place = Place(str(self.suite.path), first.benchmark)
-        train = splits_of(first, self._request.limit)["train"]
-        info = self.catalog.info(train, first.settings.inputs)
+        info, rows, place = self._training_data(first)
         needed = self._outstanding(list(map(self._planner.evaluation, experiments)))
         trains_dense = any(
             stage.kind == "dense" or stage.experiment.method.plugin.trains_like_dense
@@ -208,7 +217,7 @@ class Session:
         for entry in entries.values():
             check_settings(entry.settings, info, place)
             if model is not None:
-                check_method(entry, model, info, place)
+                check_method(entry, model, info, rows, place)
 
 
 def _planned(stage: Stage) -> PlannedStage:

@@ -10,6 +10,7 @@ import torch
 
 from spinbench.data.catalog import Catalog
 from spinbench.execution.plan import Stage
+from spinbench.training.memory import group_limits
 
 # Further processes on one GPU would mostly wait for their turn on it.
 _MOST_PROCESSES_ON_A_GPU = 4
@@ -19,8 +20,7 @@ _PROCESS_BYTES = 2**30
 _COPIES_OF_THE_DATA = 3
 # Where Linux does not say how much memory is free.
 _ASSUMED_FREE_BYTES = 4 * 2**30
-_MEMORY_LISTING, _OWN_GROUPS = Path("/proc/meminfo"), Path("/proc/self/cgroup")
-_GROUPS = Path("/sys/fs/cgroup")
+_MEMORY_LISTING = Path("/proc/meminfo")
 
 
 def usable_cores() -> int:
@@ -60,16 +60,4 @@ def free_memory() -> int:
     kilobytes = re.findall(r"^MemAvailable:\s*(\d+)", _MEMORY_LISTING.read_text(), re.M)
     free = int(kilobytes[0]) * 1024 if kilobytes else _ASSUMED_FREE_BYTES
     # This process has already taken its part of a group's limit.
-    return min([free, *(limit - _PROCESS_BYTES for limit in _group_limits())])
-
-
-def _group_limits() -> list[int]:
-    """The memory limits of this process's control groups and their parents, in both versions."""
-    files = []
-    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.is_file() else []:
-        _, controller, path = line.split(":", 2)
-        name = "memory.limit_in_bytes" if controller else "memory.max"
-        group = Path(path.lstrip("/"))
-        files += [_GROUPS / controller / folder / name for folder in (group, *group.parents)]
-    limits = [file.read_text().strip() for file in files if file.is_file()]
-    return [int(limit) for limit in limits if limit.isdigit()]
+    return min([free, *(limit - _PROCESS_BYTES for limit in group_limits())])

@@ -29,6 +29,7 @@ from spinbench.launch.placement import kept_on_the_cpu
 from spinbench.launch.progress import Progress
 from spinbench.launch.slurm import Cluster, require_slurm
 from spinbench.result_tables.rows import Row
+from spinbench.training.compile_cache import require_compile_cache
 from spinbench.training.compiling import check_compiler
 
 _log = logging.getLogger("spinbench")
@@ -64,6 +65,7 @@ def launch(
 def _run_on_this_machine(
     session: Session, resources: Resources, progress: bool, say: Callable[[str], None]
 ) -> None:
+    require_compile_cache()
     devices, jobs = _local_devices(resources), resources.jobs
     if resources.compiled:
         with computing_on(devices[0]):

@@ -1,8 +1,12 @@
 """A plugin's version: what stands for its code in the keys of stored results."""
 
 import ast
+import hashlib
 import inspect
+import re
 import sys
+from contextlib import suppress
+from pathlib import Path
 from types import ModuleType
 from weakref import WeakKeyDictionary
 
@@ -29,13 +33,65 @@ def plugin_version(plugin: type[Plugin]) -> str:
 
 def renew_version(plugin: type[Plugin]) -> None:
     """Work the version out again, as a notebook may have redefined what the class uses."""
-    lineage = [
+    _versions[plugin] = "+".join(map(_own_version, _lineage(plugin)))
+
+
+def is_code_of(plugin: type[Plugin], stored_version: str) -> bool:
+    """Whether a class is still what it was. Built-in ones open the rows of all their versions."""
+    parts = (".+" if is_built_in(cls) else re.escape(_own_version(cls)) for cls in _lineage(plugin))
+    return stored_version == plugin_version(plugin) or bool(
+        re.fullmatch(r"\+".join(parts), stored_version)
+    )
+
+
+def is_built_in(plugin: type[Plugin]) -> bool:
+    return plugin.__module__.startswith("spinbench_plugins.")
+
+
+def _lineage(plugin: type[Plugin]) -> list[type[Plugin]]:
+    return [
         ancestor
         for ancestor in plugin.__mro__
         if issubclass(ancestor, Plugin) and not ancestor.__module__.startswith("spinbench.")
     ]
-    parts = (str(vars(cls).get("version") or _class_digest(cls)) for cls in lineage)
-    _versions[plugin] = "+".join(parts)
+
+
+def _own_version(plugin: type[Plugin]) -> str:
+    return str(vars(plugin).get("version") or _class_digest(plugin))
+
+
+def named_files(plugin: Plugin) -> list[str]:
+    """A digest of each file or folder that an option names, here or beside the plugin's file.
+
+    A folder may be huge, so it counts by its files' names, sizes and times.
+    """
+    home = Path(getattr(sys.modules.get(type(plugin).__module__), "__file__", None) or "").parent
+    digests = set()
+    for text in _texts(plugin.model_dump(mode="json")):
+        for base in (Path(), home):
+            # Most texts are no paths, and some cannot be: they are too long, or name no user.
+            with suppress(OSError, RuntimeError, ValueError):
+                path = (base / Path(text).expanduser()).resolve()
+                if path.is_file():
+                    with path.open("rb") as file:
+                        digests.add(hashlib.file_digest(file, "sha256").hexdigest())
+                elif path.is_dir() and not any(
+                    p.resolve().is_relative_to(path) for p in (Path(), home)
+                ):
+                    files = sorted(file for file in path.rglob("*") if file.is_file())
+                    digests.add(digest([_stamp(file, path) for file in files]))
+    return sorted(digests)
+
+
+def _texts(value: object) -> list[str]:
+    if isinstance(value, dict | list):
+        parts = value.values() if isinstance(value, dict) else value
+        return [text for part in parts for text in _texts(part)]
+    return [value] if isinstance(value, str) else []
+
+
+def _stamp(file: Path, folder: Path) -> list[object]:
+    return [file.relative_to(folder).as_posix(), file.stat().st_size, file.stat().st_mtime_ns]
 
 
 def module_version(module: ModuleType | None) -> str:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -16,7 +17,7 @@ from spinbench.contracts.plugin import Plugin
 from spinbench.contracts.prior import Prior
 from spinbench.errors import InputError, suggest, summarize
 from spinbench.options import Place, parse_options, show
-from spinbench.registry.identity import module_version, plugin_version
+from spinbench.registry.identity import is_built_in, module_version, named_files, plugin_version
 from spinbench.registry.newer_names import NEWER_BUILT_INS
 from spinbench.registry.sources import (
     KINDS,
@@ -46,11 +47,25 @@ class Choice(Generic[PluginT]):
 
     name: str
     plugin: PluginT
+    stored_version: str | None = None
+    """The version that a stored row recorded, if it was chosen to open that row."""
 
     def describe(self) -> dict[str, Any]:
-        """What stands for this choice in stage keys and in stored rows."""
+        """What stands for this choice in stored rows."""
         options = self.plugin.model_dump(mode="json")
-        return {"name": self.name, "options": options, "version": plugin_version(type(self.plugin))}
+        version = self.stored_version or plugin_version(type(self.plugin))
+        return {"name": self.name, "options": options, "version": version}
+
+    @cached_property
+    def in_keys(self) -> dict[str, Any]:
+        """What stands for it in stage keys: also the files that its options name."""
+        described, own = self.describe(), type(self.plugin)
+        if not is_built_in(own) and (files := named_files(self.plugin)):
+            described["files"] = files
+        if vars(own).get("kl") is Prior.kl:
+            # Its stored fits may have used the KL of a parent with another density.
+            described["kl"] = "its own"
+        return described
 
     def changed_options(self) -> dict[str, Any]:
         return self.plugin.model_dump(mode="json", exclude_defaults=True)

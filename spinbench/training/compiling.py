@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from spinbench.bayes.layout import kind_of
 from spinbench.errors import GraphCaptureError, InputError, summarize
 from spinbench.torch_private import compile_graph
-from spinbench.training.python_state import python_state
+from spinbench.training.compile_cache import discard_cut_libraries
+from spinbench.training.purity import Watch
+from spinbench.training.python_state import is_library, python_state
 from spinbench.training.step import Step
 from spinbench.training.tracing import trace
 
@@ -40,6 +42,7 @@ def repays_compiling(module: nn.Module, device: torch.device, steps: int, plain:
 
 
 def check_compiler(device: torch.device) -> None:
+    discard_cut_libraries()
     try:
         torch.compile(lambda x: x.sin() + 1)(torch.zeros(8, device=device))
     except Exception as error:
@@ -52,17 +55,19 @@ def check_compiler(device: torch.device) -> None:
 class CompiledStep:
     """A step that runs compiled on batches like an epoch's first, and otherwise as written.
 
-    That first batch itself always runs as written. It shows whether a step changes any Python
-    value, which compiled code would miss. If so, or if compiling fails, all steps run as written.
+    That first batch itself always runs as written, and is watched. Unless it is known to do nothing
+    that compiled code would miss, or if compiling fails, all steps run as written.
     """
 
-    def __init__(self, step: Step, rows: int) -> None:
+    def __init__(self, step: Step, rows: int, after_step: object = None) -> None:
         self._step, self._rows = step, rows
         self._call: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None
         self._state_before: list[object] = []
         self._traced_state: list[object] = []
-        self._given_up = False
+        self._given_up, self._watch = False, Watch()
         self._numbers, self._schedule = range(0), [torch.empty(0)]
+        if after_step and not is_library(getattr(after_step, "__module__", None)):
+            self._give_up("its method's after_step may change a Python value at any step")
 
     @property
     def is_in_use(self) -> bool:
@@ -76,14 +81,20 @@ class CompiledStep:
         if position == 1 and not self._given_up:
             self._prepare(inputs, targets)
         if position == 0 and not self._given_up:
-            self._state_before = python_state(self._step.python_objects())
+            self._state_before, self._watch = python_state(self._step.python_objects()), Watch()
+            with self._watch.watching():
+                return self._step(inputs, targets, number)
         if position == 0 or self._call is None or len(inputs) != self._rows:
             return self._step(inputs, targets, number)
         return self._call(inputs.contiguous(), targets.contiguous(), self._schedule[position])
 
     def _prepare(self, inputs: Tensor, targets: Tensor) -> None:
         state = python_state(self._step.python_objects())
-        if state != self._state_before:
+        has_changed = state != self._state_before
+        state += python_state(self._watch.globals_read())
+        if doubt := self._watch.doubt():
+            self._give_up(doubt)
+        elif has_changed:
             self._give_up("it changes a Python value, such as a counter")
         elif len(inputs) == self._rows and (self._call is None or state != self._traced_state):
             try:
@@ -112,6 +123,7 @@ def _compile(step: Step, *examples: Tensor) -> Callable[[Tensor, Tensor, Tensor]
     layouts = [(each.shape, each.stride(), each.dtype, each.device) for each in arguments]
     key = (traced.graph.code, tuple(layouts), torch.get_num_threads())
     if key not in _compiled_graphs:
+        discard_cut_libraries()
         _compiled_graphs[key] = compile_graph(traced.graph, arguments)
     compiled, captured = _compiled_graphs[key], traced.captured
     if examples[0].is_cuda:

@@ -147,7 +147,9 @@ class Loop:
         if compiled is None:
             plain = not (objective.penalty or objective.update)
             compiled = repays_compiling(module, self.batches.data.device, steps, plain)
-        return CompiledStep(step, self.batches.sizes[0]) if compiled else step, optimizer
+        if compiled:
+            return CompiledStep(step, self.batches.sizes[0], objective.after_step), optimizer
+        return step, optimizer
 
     def epoch(
         self,

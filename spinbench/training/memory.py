@@ -1,12 +1,35 @@
-"""Turning an allocator's error into the name of the setting to lower."""
+"""How much memory there is, and what to tell a user when it runs out."""
 
+import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from spinbench.errors import BatchTooLargeError
 
 # CUDA and MPS, then the CPU. Only CUDA's has a type of its own.
 _SIGNS = ("out of memory", "can't allocate memory", "not enough memory")
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def total_memory() -> float:
+    """The bytes that this machine has, within the limit of a container or a Slurm job."""
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *group_limits()])
+
+
+def group_limits() -> list[int]:
+    """The memory limits of this process's control groups and their parents, in both versions."""
+    files = []
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.is_file() else []:
+        _, controller, path = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controller else "memory.max"
+        group = Path(path.lstrip("/"))
+        files += [_GROUPS / controller / folder / name for folder in (group, *group.parents)]
+    limits = [file.read_text().strip() for file in files if file.is_file()]
+    return [int(limit) for limit in limits if limit.isdigit()]
 
 
 @contextmanager

@@ -12,6 +12,16 @@ from spinbench.settings import TrainingSettings
 _SQUARES_MOMENTUM, _EPSILON = 0.999, 1e-8
 
 
+def rate_factor(settings: TrainingSettings, number: int, total_steps: int) -> float:
+    """The rates of step `number`, counted from 0, as a share of their peaks."""
+    warmup_steps = int(settings.warmup * total_steps)
+    if number < warmup_steps:
+        return (number + 1) / warmup_steps
+    floor = min(1.0, settings.final_lr / settings.lr)
+    angle = math.pi * (number - warmup_steps) / (total_steps - warmup_steps)
+    return floor + (1 - floor) * (1 + math.cos(angle)) / 2
+
+
 class ScheduledOptimizer:
     """SGD, Adam or AdamW, whose rates rise through any warm-up and then fall as a cosine.
 
@@ -53,16 +63,11 @@ class ScheduledOptimizer:
                 groups, betas=(settings.momentum, _SQUARES_MOMENTUM), fused=fused
             )
         self._settings = settings
-        self._floor = min(1.0, settings.final_lr / settings.lr)
-        self._warmup_steps = int(settings.warmup * total_steps)
-        self._decay_steps = total_steps - self._warmup_steps
+        self._start_momentum()
+        self._total_steps = total_steps
 
     def rate_factor(self, number: int) -> float:
-        """The rates of step `number`, counted from 0, as a share of their peaks."""
-        if number < self._warmup_steps:
-            return (number + 1) / self._warmup_steps
-        angle = math.pi * (number - self._warmup_steps) / self._decay_steps
-        return self._floor + (1 - self._floor) * (1 + math.cos(angle)) / 2
+        return rate_factor(self._settings, number, self._total_steps)
 
     def step(self, number: int) -> None:
         """Apply and clear the gradients, at the rates for step `number`."""
@@ -101,6 +106,15 @@ class ScheduledOptimizer:
         corrected = squares / -torch.expm1(count * math.log(_SQUARES_MOMENTUM))
         return mean / (1 - momentum**count) / (corrected.sqrt() + _EPSILON)
 
+    def _start_momentum(self) -> None:
+        """Fused SGD fails if only some weights have one, as when a model skips a layer."""
+        if self._settings.optimizer == "sgd" and self._settings.momentum:
+            for group in self._optimizer.param_groups:
+                for each in group["params"]:
+                    self._optimizer.state[each].setdefault(
+                        "momentum_buffer", torch.zeros_like(each)
+                    )
+
     def state(self) -> dict[str, Tensor]:
         return {
             f"{index}.{name}": value
@@ -115,3 +129,4 @@ class ScheduledOptimizer:
             index, _, name = key.partition(".")
             state.setdefault(int(index), {})[name] = value
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
+        self._start_momentum()

@@ -13,9 +13,11 @@ from torch import Tensor, nn
 _LIBRARIES = {
     "numpy",
     "pydantic",
+    "segmentation_models_pytorch",
     "spinbench",
     "spinbench_plugins",
     "timm",
+    "typing_extensions",
     "torch",
     "transformers",
 }
@@ -25,7 +27,7 @@ _BY_CONTENT = (np.ndarray, np.generic, np.random.Generator, np.random.RandomStat
 def python_state(roots: Iterable[object]) -> list[object]:
     """Compares equal to a later call's result unless a counter, a cache or a generator has moved.
 
-    It follows attributes, containers and closures, and the globals of code that is not a library's.
+    It follows attributes, containers and closures.
     """
     state: list[object] = [random.getstate(), pickle.dumps(np.random.get_state())]
     pending, seen = list(roots), set()
@@ -34,7 +36,7 @@ def python_state(roots: Iterable[object]) -> list[object]:
         if isinstance(value, int | float | str | None):
             state.append(repr(value))
         elif isinstance(value, Tensor):
-            state.append(id(value))
+            state.append((id(value), value.is_sparse or value.data_ptr()))
         elif isinstance(value, _BY_CONTENT):
             state.append(pickle.dumps(value))
         elif id(value) not in seen:
@@ -55,17 +57,12 @@ def _parts_of(value: object) -> Iterable[object]:
     if isinstance(value, MethodType):
         return value.__self__, value.__func__
     if isinstance(value, FunctionType):
-        names = () if _is_library(value) else value.__code__.co_names
-        used = [value.__globals__.get(name) for name in names]
-        return [
-            *(cell.cell_contents for cell in value.__closure__ or ()),
-            *used,
-            value.__defaults__,
-        ]
+        enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
+        return [*enclosed, value.__defaults__, value.__kwdefaults__, vars(value)]
     if isinstance(value, ModuleType):
         return ()
     if isinstance(value, type):
-        own = {} if _is_library(value) else vars(value)
+        own = {} if is_library(value.__module__) else vars(value)
         return [*(each for name, each in own.items() if not name.startswith("__")), value.__bases__]
     attributes = getattr(value, "__dict__", {})
     if isinstance(value, nn.Module):
@@ -74,6 +71,7 @@ def _parts_of(value: object) -> Iterable[object]:
     return [*attributes.values(), getattr(value, "__pydantic_private__", None), type(value)]
 
 
-def _is_library(code: FunctionType | type) -> bool:
-    package = str(code.__module__).partition(".")[0]
+def is_library(module: object) -> bool:
+    """Whether the module of this name is spinbench's, or one that it is built on."""
+    package = str(module).partition(".")[0]
     return package in _LIBRARIES or package in sys.stdlib_module_names

@@ -1,6 +1,7 @@
 """A model together with its task's preprocessing and likelihood."""
 
 import copy
+import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -11,6 +12,10 @@ from torch import Tensor, nn
 from spinbench.contracts.task import DataInfo
 from spinbench.contracts.wrapper import ModelWrapper
 from spinbench.data.pixels import as_float, resized
+from spinbench.errors import InputError
+
+# No noise or attack takes a pixel from 1 to here.
+_BRIGHTEST_FLOAT = 16
 
 
 class TaskNetwork(ModelWrapper):
@@ -31,6 +36,8 @@ class TaskNetwork(ModelWrapper):
     target_mean: Tensor
     target_std: Tensor
     target_offset: Tensor | None
+    feature_names: tuple[str, ...] = ()
+    """Of a loaded network, where its task named them."""
 
     def __init__(self, model: nn.Module, info: DataInfo, precision: str = "float32") -> None:
         super().__init__()
@@ -61,6 +68,22 @@ class TaskNetwork(ModelWrapper):
             mean, std = mean.double() + self.target_mean + self.target_offset, std.double()
         return torch.stack([mean, std.expand_as(mean)], dim=1)
 
+    def accepted(self, inputs: Any) -> Any:
+        """A DataFrame's columns, or a Series of one row, are matched to the features by name."""
+        names = self.feature_names
+        given = list(inputs.keys()) if names and hasattr(inputs, "iloc") else []
+        if any(isinstance(name, str) for name in given):
+            if missing := [name for name in names if given.count(name) != 1]:
+                raise InputError(
+                    f"The network needs one column called '{missing[0]}'. Its features are: "
+                    f"{', '.join(names)[:500]}. Rename the columns, or give an array in this order."
+                )
+            return inputs[list(names)]
+        is_float = "float" in str(getattr(inputs, "dtype", ""))
+        if self.info.is_image and is_float and len(inputs) and inputs.max() > _BRIGHTEST_FLOAT:
+            raise InputError("Pixels must be uint8, or floats from 0 to 1. Divide these by 255.")
+        return inputs
+
     def fix_noise(self, std: float) -> None:
         self.log_noise.requires_grad_(False).copy_((std / self.target_std).log())
 
@@ -81,9 +104,14 @@ class TaskNetwork(ModelWrapper):
     def _for_model(self, inputs: Tensor) -> Tensor:
         shape, dtype = self.info.input_shape, self.input_mean.dtype
         if inputs.dim() != 1 + len(shape):
+            if math.prod(shape) not in (inputs.numel(), math.prod(inputs.shape[1:])):
+                raise self._wrong_shape(inputs)
             inputs = inputs.reshape(-1, *shape)
         if self.info.as_is:
             return inputs.to(torch.int64 if self.info.as_is == "int64" else dtype)
+        # Grey images may stand for coloured ones. Nothing else may be broadcast.
+        if inputs.shape[1] not in (shape[0], 1 if self.info.is_image else None):
+            raise self._wrong_shape(inputs)
         if self.info.is_image:
             return self._standardized_images(inputs)
         if self.input_offset is None:
@@ -92,7 +120,15 @@ class TaskNetwork(ModelWrapper):
             centred = (inputs.double() - self.input_offset - self.input_mean).to(dtype)
         return (centred / self.input_std).nan_to_num()
 
+    def _wrong_shape(self, inputs: Tensor) -> InputError:
+        wanted = ", ".join(map(str, self.info.input_shape))
+        return InputError(f"The network takes (rows, {wanted}), not {tuple(inputs.shape)}.")
+
     def _standardized_images(self, images: Tensor) -> Tensor:
+        if not images.is_floating_point() and images.dtype not in (torch.uint8, torch.bool):
+            raise InputError(
+                f"Pixels must be uint8, or floats from 0 to 1, not {images.dtype}. Convert them."
+            )
         shape, dtype = self.info.input_shape, self.input_mean.dtype
         has_size = images.shape[2:] == shape[1:] or self.info.kind == "segmentation"
         if has_size and images.dtype == torch.uint8 and images.shape[1] == shape[0]:

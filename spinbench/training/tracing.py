@@ -65,7 +65,7 @@ class _Undo(torch_private.DispatchMode):
         self._saved: list[tuple[Tensor, Tensor]] = []
 
     def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if torch.Tag.data_dependent_output in operation.tags:
+        if _depends_on_values(operation, args, kwargs or {}):
             raise ValueError(_READS_A_VALUE)
         for tensor in _tensors((args, kwargs)):
             if id(tensor) not in self._known:
@@ -80,6 +80,15 @@ class _Undo(torch_private.DispatchMode):
         for tensor, value in reversed(self._saved):
             if not torch.equal(tensor, value):
                 tensor.detach().copy_(value)
+
+
+def _depends_on_values(operation: Any, args: Any, kwargs: Any) -> bool:
+    """Whether it gives Python a tensor's value, be it only as the size of its result."""
+    if operation is _aten.index.Tensor:
+        return any(index.dtype == torch.bool for index in _tensors(args[1]))
+    is_sized = kwargs.get("output_size") is not None
+    has_open_size = torch.Tag.dynamic_output_shape in operation.tags and not is_sized
+    return has_open_size or torch.Tag.data_dependent_output in operation.tags
 
 
 def _tensors(tree: object) -> list[Tensor]:

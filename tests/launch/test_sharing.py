@@ -187,8 +187,9 @@ def test_cores_follow_the_affinity():
     [("0::/job/step", "job/memory.max"), ("5:memory:/job", "memory/job/memory.limit_in_bytes")],
 )
 def test_free_memory_is_within_the_limit_of_a_control_group(group, file, monkeypatch):
-    for name in ("_MEMORY_LISTING", "_OWN_GROUPS", "_GROUPS"):
-        monkeypatch.setattr(capacity, name, Path(name))
+    monkeypatch.setattr(capacity, "_MEMORY_LISTING", Path("_MEMORY_LISTING"))
+    for name in ("_OWN_GROUPS", "_GROUPS"):
+        monkeypatch.setattr(f"spinbench.training.memory.{name}", Path(name))
     Path("_MEMORY_LISTING").write_text(f"MemTotal: 1 kB\nMemAvailable:   {20 * 2**20} kB\n")
     Path("_OWN_GROUPS").write_text(f"{group}\n")
     limit = Path("_GROUPS", file)

@@ -17,28 +17,6 @@ from spinbench_plugins.methods.flipout import FlipoutNetwork
 from support.suites import PRIORS, records, stages, untimed, write_plugin, write_suite
 
 
-@pytest.fixture
-def graphs(monkeypatch):
-    """Steps are traced as ever, and their graphs are run without making machine code of them."""
-    calls = []
-
-    def interpreted(graph, *_):
-        calls.append(0)
-        number = len(calls) - 1
-
-        def run(*arguments):
-            calls[number] += 1
-            return graph(*arguments)
-
-        return run
-
-    monkeypatch.setattr(compiling, "compile_graph", interpreted)
-    monkeypatch.setattr(compiling, "_compiled_graphs", {})
-    monkeypatch.setattr("spinbench.launch.start.check_compiler", lambda _: None)
-    compiling._note.cache_clear()
-    return calls
-
-
 def assert_compiling_changes_nothing(cli, suite, device="cpu", tolerance=2e-4):
     for out, flags in (("plain", ["--no-compile"]), ("out", ["--compile"])):
         cli("run", suite, "--limit", "100", "--out", out, "--device", device, *flags)

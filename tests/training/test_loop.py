@@ -128,8 +128,17 @@ def test_the_regression_loss_is_the_gaussian_nll():
 
 
 def test_a_falling_loss_is_flagged_and_a_flat_one_is_not():
-    assert still_improving([{"nll": 0.2, "kl": 5 - 0.1 * epoch} for epoch in range(20)])
-    assert not still_improving([{"nll": 0.2, "kl": 1 + 0.3**epoch} for epoch in range(20)])
+    settings = FitSettings.model_construct(lr=0.1, final_lr=0.0, warmup=0.0)
+    rates = (1 + np.cos(np.pi * (np.arange(20) + 0.5) / 20)) / 2
+
+    def is_marked(losses):
+        return still_improving([{"nll": 0.2, "kl": loss} for loss in losses], settings)
+
+    assert is_marked(20 - rates.cumsum())
+    assert is_marked(20 - rates.cumsum() + 3 * rates)
+    # At its optimum from the start, and only the noise of its steps dies down.
+    assert not is_marked(1 + 3 * rates)
+    assert not is_marked(1 + 0.3 ** np.arange(20))
 
 
 def test_a_penalty_warms_up_in_the_gradients_and_is_recorded_whole():

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Annotated, Any, cast
 
@@ -20,6 +21,8 @@ from spinbench_plugins.methods.variational import RANDOM_START_STD, noise_from_c
 _USUAL_DRAWS, _FEWEST_DRAWS, _USUAL_NUMBERS_KEPT = 100, 8, 2**24
 _FEWEST_STEPS, _MOST_STEPS, _ROWS_PER_PASS = 8, 20, 5000
 _BYTES = 4
+# Choosing which draws to keep makes a list of the steps.
+_BYTES_PER_STEP = 40
 # On the full batch, warm-up begins as if there were only this many.
 _FIRST_OBSERVATIONS = 10
 # Position, velocity, mean squared gradient and gradient.
@@ -65,6 +68,15 @@ class Sghmc(Method):
                 f"{self.chains} chains that each keep {kept:,} draws of {numbers:,} numbers need "
                 f"{gigabytes:.2g} GB. Lower the method's chains or kept, name fewer in fit.layers, "
                 f"or raise its memory_gb from {self.memory_gb:g}."
+            )
+        settings, rows = setup.settings, setup.rows or 1
+        batches = math.ceil(rows / settings.batch_size)
+        per_pass = batches if batches > 1 else self._steps_per_pass(rows)
+        steps = settings.epochs * settings.passes * per_pass
+        if (gigabytes := steps * _BYTES_PER_STEP / 1e9) > self.memory_gb:
+            raise InputError(
+                f"the schedule of {steps:,} steps needs {gigabytes:,.0f} GB. Lower fit.epochs, "
+                f"fit.passes or full_batch_steps, or raise memory_gb from {self.memory_gb:g}."
             )
 
     def build(self, setup: FitSetup) -> nn.Module:

@@ -30,10 +30,14 @@ class Correlated(Prior):
 
     def setup(self, weights: Weights) -> State:
         filters: dict[torch.Size, list[Tensor]] = {}
+        spans = {}
         for tensor in weights:
             if (kernel := tensor.shape[2:]).numel() > 1:
                 places = torch.arange(tensor.slice.start, tensor.slice.stop)
                 filters.setdefault(kernel, []).append(places.view(-1, kernel.numel()))
+                # An empty tensor's shape says where the filters are, with nothing to read from it.
+                span = (tensor.slice.start, tensor.slice.stop, list(filters).index(kernel))
+                spans[f"span_{len(spans)}"] = weights.values.new_empty(0, *span)
 
         like = weights.values
         state = {"std": scale_by_weight(weights, self.std, self.gain)}
@@ -52,7 +56,7 @@ class Correlated(Prior):
                 f"precision_{number}": precision,
                 f"root_{number}": root.to(like),
             }
-        return {**state, "diagonal": diagonal, "log_root": log_root}
+        return {**state, **spans, "diagonal": diagonal, "log_root": log_root}
 
     def joint_log_prob(self, w: Tensor, state: State) -> Tensor:
         z = w / state["std"]
@@ -70,10 +74,13 @@ class Correlated(Prior):
 
 
 def _within_filters(flat: Tensor, matrix: str, state: State) -> Tensor:
-    """Each filter multiplied by the named matrix of its kernel's shape."""
-    for number in range(sum(name.startswith("places_") for name in state)):
-        places = state[f"places_{number}"]
-        filters = flat.index_select(-1, places.flatten()).unflatten(-1, places.shape)
-        product = (filters @ state[f"{matrix}_{number}"].T).flatten(-2)
-        flat = flat.scatter(-1, places.flatten().expand_as(product), product)
-    return flat
+    """Each filter multiplied by the named matrix of its kernel's shape. Indexing would sort."""
+    parts, done = [], 0
+    for name, span in state.items():
+        if name.startswith("span_"):
+            _, start, stop, number = span.shape
+            factor = state[f"{matrix}_{number}"]
+            filters = flat[..., start:stop].unflatten(-1, (-1, len(factor)))
+            parts += [flat[..., done:start], (filters @ factor.T).flatten(-2)]
+            done = stop
+    return torch.cat([*parts, flat[..., done:]], -1)
