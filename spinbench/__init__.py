@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from spinbench.contracts.task import DataSource as DataSource
     from spinbench.contracts.task import Split as Split
     from spinbench.contracts.task import Task as Task
+    from spinbench.contracts.task import held_out as held_out
     from spinbench.contracts.weights import Weights as Weights
     from spinbench.contracts.weights import WeightTensor as WeightTensor
     from spinbench.errors import InputError as InputError
@@ -56,7 +57,7 @@ _EXPORTS = {
     "contracts.weights": ("Weights", "WeightTensor"),
     "training.log_posterior": ("LogPosterior",),
     "contracts.pruner": ("Pruner", "PruneStep"),
-    "contracts.task": ("VOID", "DataInfo", "DataSize", "DataSource", "Split", "Task"),
+    "contracts.task": ("VOID", "DataInfo", "DataSize", "DataSource", "Split", "Task", "held_out"),
     "comparison.frames": ("compare", "results"),
     "errors": ("InputError",),
     "settings": ("FitSettings",),

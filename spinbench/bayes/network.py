@@ -295,7 +295,7 @@ def _module_of(tensors: State) -> nn.Module:
             holder.register_parameter(name, nn.Parameter(tensor.detach().clone()))
         else:
             holder.register_buffer(name, tensor.detach().clone())
-    holder.register_load_state_dict_pre_hook(_supply_empty_buffers)  # type: ignore[no-untyped-call]
+    holder.register_load_state_dict_pre_hook(_supply_empty_buffers)
     return holder
 
 

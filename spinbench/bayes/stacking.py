@@ -16,6 +16,8 @@ from spinbench.torch_private import tree_map
 
 def as_input(value: Any, network: nn.Module, like: Tensor) -> Any:
     """An array or a DataFrame as a tensor beside `like`. Anything else is left as it is."""
+    if isinstance(network, ModelWrapper):
+        value = network.accepted(value)
     if isinstance(value, Tensor) or not hasattr(value, "__array__"):
         return value
     array = np.asarray(value)

@@ -34,9 +34,9 @@ def predict(
     from spinbench.suite.flags import parse_selection
 
     run, file, out = RunFolder(folder.expanduser()), _expanded(file), _expanded(out)
-    if out:
-        check_destination(out, file)
     row = choose_row(run, parse_selection(only or ()))
+    if out:
+        check_destination(out, file, row.settings.task.options)
     root = data_root(data)
     catalog = Catalog(root, recorded=run.fingerprints())
     saved = SavedRow(run, row, Registry(plugins or ()), catalog, choose_device(device))

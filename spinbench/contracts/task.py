@@ -2,10 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
@@ -45,6 +46,12 @@ class Split:
     """
     notes: tuple[str, ...] = ()
     """How the task understood its files, in sentences. A run shows the training split's once."""
+    groups: NDArray[Any] | None = None
+    """A number for each row. Rows that share one are held out for validation together."""
+    identity: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """Columns that say which row is which. Predictions for the test split carry them."""
+    reading: Mapping[str, Any] | None = None
+    """What the training rows decided about reading inputs, as JSON. `load_inputs` gets it back."""
 
     @classmethod
     def from_dataset(cls, dataset: Dataset[Any], classes: int | None) -> Self:
@@ -57,6 +64,22 @@ class Split:
         return cls(inputs, targets, classes, as_is=not are_images)
 
 
+def held_out(ranks: NDArray[Any], wanted: float, groups: NDArray[Any] | None) -> NDArray[Any]:
+    """Which rows to hold out: about `wanted` of them, by lowest rank, and only whole groups.
+
+    A group has the rank of its first row. One that would fill the held-out part alone stays in.
+    """
+    if groups is not None:
+        _, first, group, sizes = np.unique(groups, True, True, True)
+        order = np.argsort(ranks[first])
+        order = order[sizes[order] <= max(wanted, 2 * np.median(sizes))]
+        rows_before = np.cumsum(sizes[order]) - sizes[order]
+        chosen = np.isin(group, order[rows_before < wanted])
+        if not chosen.all():
+            return chosen
+    return ranks < wanted
+
+
 @dataclass(frozen=True)
 class DataSource:
     """The places where a task may look for its files."""
@@ -67,6 +90,10 @@ class DataSource:
     """A folder for downloads, which may not exist yet."""
     bases: tuple[Path, ...] = (Path(),)
     """The folders that `find` tries, in order."""
+    stored_version: str | None = None
+    """When a stored row is opened: the version that its task had then."""
+    reading: Mapping[str, Any] | None = None
+    """For `load_inputs`: the `reading` of the split that the row was trained on."""
 
     def find(self, path: str) -> Path:
         """Look for a path beside the suite, then under `--data`, then in the working folder."""

@@ -129,7 +129,7 @@ def _random_crops(rows: int, size: tuple[int, ...], random: np.random.Generator)
     area = random.uniform(*_KEPT_AREA, (rows, _CROP_TRIES))
     aspect = _KEPT_ASPECT ** random.uniform(-1, 1, (rows, _CROP_TRIES))
     tried = _extents(area, aspect, size)
-    fits = ((tried > 0) & (tried <= size)).all(-1)
+    fits = np.asarray(((tried > 0) & (tried <= size)).all(-1))
     first = tried[np.arange(rows), fits.argmax(1)]
     return _placed(np.where(fits.any(1, keepdims=True), first, size), size, random)
 

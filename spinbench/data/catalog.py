@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -45,14 +45,19 @@ class SplitRef:
     @cached_property
     def id(self) -> str:
         tasks = [task.describe() for task in (self.task, self.ood) if task]
-        parts = [tasks, self.part, self.limit]
-        return digest(parts if self.share == 1 else [*parts, self.share])
+        return split_id(tasks, self.part, self.limit, self.share)
 
     @property
     def title(self) -> str:
         if self.ood:
             return f"OOD {self.ood.title}"
         return self.part if self.share == 1 else f"{self.part}, share {self.share}"
+
+
+def split_id(tasks: list[dict[str, Any]], part: str, limit: int | None, share: float) -> str:
+    """`tasks` are described as in a stored row."""
+    parts = [tasks, part, limit]
+    return digest(parts if share == 1 else [*parts, share])
 
 
 def splits_of(experiment: Experiment, limit: int | None) -> dict[str, SplitRef]:
@@ -134,17 +139,23 @@ class Catalog:
 
     def summary(self, ref: SplitRef) -> SplitRecord:
         """What the run folder records about a split. It also shows the task's notes, once."""
-        split, names = self.get(ref), {}
+        split = self.get(ref)
+        learned: dict[str, Any] = {}
         if ref.part == "train":
             self._show(split.notes)
-            names = {"features": split.feature_names, "classes": split.class_names}
+            learned = {
+                "features": split.feature_names,
+                "classes": split.class_names,
+                "shape": split.inputs.shape[1:],
+                "reading": split.reading,
+            }
         return SplitRecord(
             task=ref.task.title,
             split=ref.title,
             rows=len(split.inputs),
             partial=bool(split.partial),
             fingerprint=self.fingerprint(ref),
-            **{key: list(value) for key, value in names.items() if value},
+            **{key: value for key, value in learned.items() if value},
         )
 
     def _show(self, notes: Iterable[str]) -> None:

@@ -64,7 +64,17 @@ def checked(split: Split, name: str, train: Split | None = None) -> Split:
             targets = _as_floats(targets, TARGET_STEPS, train.targets if train else None)
         else:
             targets = _cast(targets, np.uint8 if are_masks else np.int64)
-    return replace(split, inputs=inputs, targets=targets, as_is=as_is)
+    groups = None if split.groups is None else np.asarray(split.groups)
+    identity = {key: np.asarray(values) for key, values in split.identity.items()}
+    if any(
+        each is not None and each.shape != (len(inputs),) for each in (groups, *identity.values())
+    ):
+        raise InputError(
+            f"{name}: `groups` and each column of `identity` need a value for each row."
+        )
+    return replace(
+        split, inputs=inputs, targets=targets, as_is=as_is, groups=groups, identity=identity
+    )
 
 
 def check_inputs(inputs: NDArray[Any], as_is: bool, name: str) -> None:

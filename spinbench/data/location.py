@@ -23,7 +23,7 @@ def data_root(given: str | Path | None) -> Path | None:
 def locate(task: Choice[Task], root: Path | None, suite_folder: Path) -> DataSource:
     bases = tuple(base for base in (suite_folder, root, Path()) if base is not None)
     folder = root and _own_folder(root, (task.name, *task.plugin.folders))
-    return DataSource(folder, _cache_root() / task.name, bases)
+    return DataSource(folder, _cache_root() / task.name, bases, task.stored_version)
 
 
 def _own_folder(root: Path, names: tuple[str, ...]) -> Path | None:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from spinbench.contracts.task import DataInfo, Split
+from spinbench.contracts.task import DataInfo, Split, held_out
 from spinbench.data.checking import Rows, check_inputs, check_targets
 from spinbench.data.checking import checked as checked
 from spinbench.data.pixels import grey, resized
@@ -85,8 +85,9 @@ def hold_out(split: Split, name: str, order: RowNumbers | None = None) -> tuple[
         raise InputError(f"{name}: has too few rows to hold some out. It needs at least 3.")
     if order is None:
         order = np.arange(rows)
-    validation, train = np.split(_fixed_shuffle(rows), [validation_rows(rows)])
-    return take(split, order[np.sort(train)]), take(split, order[np.sort(validation)])
+    groups = None if split.groups is None else split.groups[order]
+    validates = held_out(np.argsort(_fixed_shuffle(rows)), validation_rows(rows), groups)
+    return take(split, order[~validates]), take(split, order[validates])
 
 
 def limited(split: Split, limit: int | None) -> Split:
@@ -109,7 +110,13 @@ def rows_in_share(rows: int, share: float) -> int:
 
 
 def take(split: Split, rows: RowNumbers) -> Split:
-    return replace(split, inputs=split.inputs[rows], targets=split.targets[rows])
+    return replace(
+        split,
+        inputs=split.inputs[rows],
+        targets=split.targets[rows],
+        groups=None if split.groups is None else split.groups[rows],
+        identity={name: values[rows] for name, values in split.identity.items()},
+    )
 
 
 def shaped_like(split: Split, shape: tuple[int, ...], name: str) -> Split:

@@ -1,25 +1,30 @@
 """Bringing a row of a run folder back, without its suite."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import nn
 
+from spinbench.contracts.model import Model
 from spinbench.contracts.task import DataInfo, Task
-from spinbench.data.catalog import Catalog, SplitRef, split_refs
+from spinbench.data.catalog import Catalog, SplitRef, split_id, split_refs
 from spinbench.errors import InputError, suggest
 from spinbench.execution.context import RowContext, RowData
 from spinbench.execution.fitted import FittedRow
+from spinbench.execution.probe import computes
 from spinbench.execution.sampling import with_sample
 from spinbench.options import Place
+from spinbench.registry.identity import is_code_of
 from spinbench.registry.registry import Choice, Registry
 from spinbench.result_tables.rows import as_tuned, resolve_row
 from spinbench.store.folder import RunFolder
 from spinbench.store.listing import ListedRow, PluginRecord
-from spinbench.store.records import StageRecord
+from spinbench.store.records import FitResult, ScoreResult, SplitRecord, StageRecord
 from spinbench.store.tensors import read_tensors
+from spinbench.training.task_network import TaskNetwork
 
 _SELECTORS = ("suite", "benchmark", "task", "model", "method", "prior", "label", "sparsity", "seed")
 
@@ -54,7 +59,7 @@ class SavedRow:
     def context(self) -> RowContext:
         """With the random streams of the stage that scored the row."""
         return RowContext(
-            model=self._choice("model", self.listed.settings.model).plugin,
+            model=self._unchanged_model(),
             info=self.info,
             settings=self.listed.settings,
             noise_std=self._record.inputs.noise_std,
@@ -66,10 +71,17 @@ class SavedRow:
     def task(self) -> Choice[Task]:
         return self._choice("task", self.listed.settings.task)
 
+    @cached_property
+    def trained_on(self) -> SplitRecord | None:
+        """The record of its training split as it was then. It needs no data, and no task."""
+        task, share = self.listed.settings.task, self.listed.settings.train_share
+        name = split_id([task.model_dump(mode="json")], "train", self.listed.limit, share)
+        return self.run.trained_on(name, self._record.inputs.data["train"])
+
     @property
     def class_names(self) -> list[str]:
         """As the folder recorded them, so no data are read. Classes without names have numbers."""
-        record = self.run.splits().get(self._refs["train"].id)
+        record = self.trained_on
         if record and len(set(record.classes)) == self.info.outputs:
             return record.classes
         return [str(number) for number in range(self.info.outputs)]
@@ -83,8 +95,8 @@ class SavedRow:
         folder, settings = self.run.stage(self.listed.fit), self.listed.settings
         if folder.intact_record() is None:
             raise self._missing()
-        method = self._choice("method", settings.method).plugin
-        prior = self._choice("prior", settings.prior).plugin if settings.prior else None
+        method = self._unchanged("method", settings.method)
+        prior = self._unchanged("prior", settings.prior) if settings.prior else None
         state = read_tensors(folder.weights)[0]["module"]
         return FittedRow.from_state(state, method, prior, settings.fit, self.context)
 
@@ -125,7 +137,31 @@ class SavedRow:
                 'with --plugins, or in Python plugins=["my_plugin.py"].'
             )
         place = Place(str(self.run.path), kind)
-        return self._registry.choose(kind, stored.name, stored.options, place)
+        chosen = self._registry.choose(kind, stored.name, stored.options, place)
+        return replace(chosen, stored_version=stored.version)
+
+    def _unchanged(self, kind: str, stored: PluginRecord) -> Any:
+        """The plugin, once its code is known to be what the row was made with."""
+        plugin = self._choice(kind, stored).plugin
+        if not is_code_of(type(plugin), stored.version):
+            raise InputError(
+                f"{self.run.path}: the {kind} '{stored.name}' has been edited since this run. "
+                "Bring back its earlier code, or run the suite again. If it still computes the "
+                f'same, say so in its class: version = "{stored.version.partition("+")[0]}".'
+            )
+        return plugin
+
+    def _unchanged_model(self) -> Model:
+        stored, result = self.listed.settings.model, self._record.result
+        model: Model = self._unchanged("model", stored)
+        fit = result.fit if isinstance(result, ScoreResult) else result
+        outputs = fit.model_outputs if isinstance(fit, FitResult) else []
+        if outputs and not computes(model, self.info, outputs):
+            raise InputError(
+                f"{self.run.path}: the model '{stored.name}' computes something else than in this "
+                "run. Bring back its earlier code, or raise its version and run the suite again."
+            )
+        return model
 
     def _missing(self) -> InputError:
         reason = "its weights are damaged or gone" if self.row.ok else self.row.status
@@ -137,7 +173,11 @@ class SavedRow:
 def load_fit(run: RunFolder, wanted: Mapping[str, Any], registry: Registry) -> nn.Module:
     """The fitted module, on the CPU, of the one row that has the `wanted` values."""
     saved = SavedRow(run, find_row(run, wanted), registry, Catalog(None), torch.device("cpu"))
-    return with_sample(saved.fitted())
+    module = with_sample(saved.fitted())
+    for network in module.modules():
+        if isinstance(network, TaskNetwork) and saved.trained_on:
+            network.feature_names = tuple(saved.trained_on.features)
+    return module
 
 
 def find_row(run: RunFolder, wanted: Mapping[str, Any]) -> ListedRow:
@@ -148,7 +188,7 @@ def find_row(run: RunFolder, wanted: Mapping[str, Any]) -> ListedRow:
             raise InputError(f"load: unknown argument '{key}'. {suggest(key, known)}")
         values = [_values_of(row).get(key) for row in rows]
         present = {str(own) for own in values if own is not None}
-        rows = [row for row, own in zip(rows, values, strict=True) if own == value]
+        rows = [row for row, own in zip(rows, values, strict=True) if value in (own, str(own))]
         if not rows:
             raise InputError(
                 f"{run.path}: no row has {key}={value!r}. {suggest(str(value), present)}"

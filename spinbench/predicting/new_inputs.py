@@ -1,5 +1,6 @@
 """Reading a user's new file or folder as a row's task reads its own."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,18 +22,26 @@ def read_new_inputs(saved: SavedRow, path: Path, data_root: Path | None) -> tupl
     if not (reads_its_own or info.is_image):
         raise _reads_no_files(saved)
 
-    # Images need only their size, unless the network resizes them and so hides it.
-    needs_no_data = info.is_image and not saved.listed.settings.inputs.resize
-    train = None if needs_no_data else _training_rows(saved)
-    shape = tuple(train.inputs.shape[1:]) if train else info.input_shape
+    known = saved.trained_on
+    reading = known.reading if known else {}
+    shape = tuple(known.shape) if known else ()
+    if info.is_image and not saved.listed.settings.inputs.resize:
+        shape = info.input_shape
+    # A task that stored no reading may work it out again from its training files.
+    if not shape or not (reading or info.is_image):
+        shape = tuple(_training_rows(saved).inputs.shape[1:])
     reader = task.plugin if reads_its_own else saved.task_named("image-folder", path=str(path))
-    found = reader.load_inputs(path, locate(task, data_root, Path()), shape)
+    source = replace(locate(task, data_root, Path()), reading=reading or None)
+    found = reader.load_inputs(path, source, shape)
     if found is None:
         raise _reads_no_files(saved)
 
     inputs, identity = found
     unlabelled = Split(inputs, np.zeros(len(inputs)), classes=1, as_is=bool(info.as_is))
-    split = checked(unlabelled, str(path), train)
+    split = checked(unlabelled, str(path))
+    if not (info.is_image or info.as_is):
+        # The network centres them before it rounds them, if it did so in training.
+        split = replace(split, inputs=np.array(inputs, np.float64))
     if tuple(split.inputs.shape[1:]) != shape:
         raise InputError(
             f"{path}: gives inputs of shape {split.inputs.shape[1:]}, and the network takes "

@@ -17,6 +17,7 @@ from spinbench.store.records import PlannedStage, Record, RecordT, SplitRecord, 
 from spinbench.store.stage import StageFolder
 from spinbench.store.upgrades import parents_by_record, upgraded_row
 
+_TRAINED_ON = "trained-on.json"
 _log = logging.getLogger("spinbench")
 
 
@@ -25,6 +26,7 @@ class RunFolder:
     """The `--out` folder of a run, which is the only state that spinbench keeps.
 
     `run.json` lists the result rows, `data.json` the data read and `plan.json` the graph of stages.
+    `trained-on.json` keeps the records of training data, which may since have changed.
     `stages/` holds the work, and `live/` says which stages running commands rely on.
     """
 
@@ -89,7 +91,21 @@ class RunFolder:
         return {name: split.fingerprint for name, split in self.splits().items()}
 
     def update_splits(self, splits: Mapping[str, SplitRecord]) -> None:
-        self._update_table("data.json", "splits", SplitRecord, splits)
+        with self.lock():
+            earlier = self.splits()
+            # Folders of earlier releases have only data.json, so what it loses is kept first.
+            displaced = {name: old for name, old in earlier.items() if splits.get(name, old) != old}
+            if lost := _by_content(displaced):
+                self._write_table(_TRAINED_ON, "splits", lost | self._trained_on())
+            self._write_table("data.json", "splits", {**earlier, **splits})
+
+    def keep_as_trained_on(self, splits: Mapping[str, SplitRecord]) -> None:
+        self._update_table(_TRAINED_ON, "splits", SplitRecord, _by_content(splits))
+
+    def trained_on(self, split_id: str, fingerprint: str) -> SplitRecord | None:
+        """A training split as it was when a run began on it."""
+        known = _by_content(self.splits()) | self._trained_on()
+        return known.get(f"{split_id}-{fingerprint}")
 
     def graph(self) -> dict[str, PlannedStage]:
         """By stage name."""
@@ -130,6 +146,9 @@ class RunFolder:
             if not _is_live(claim):
                 _remove_claim(claim)
 
+    def _trained_on(self) -> dict[str, SplitRecord]:
+        return self._read_table(_TRAINED_ON, "splits", SplitRecord)
+
     def _salvaged_listing(self) -> tuple[Listing, bool]:
         """The rows that are whole, and whether anything else was there."""
         content = read_json(self.path / "run.json")
@@ -165,6 +184,15 @@ class RunFolder:
 
     def _write_table(self, file: str, key: str, records: Mapping[str, Record]) -> None:
         write_json(self.path / file, {key: {name: r.to_json() for name, r in records.items()}})
+
+
+def _by_content(splits: Mapping[str, SplitRecord]) -> dict[str, SplitRecord]:
+    """The training splits among them, by id and fingerprint."""
+    return {
+        f"{name}-{split.fingerprint}": split
+        for name, split in splits.items()
+        if split.split.startswith("train")
+    }
 
 
 def _is_live(claim: Path) -> bool:

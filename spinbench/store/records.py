@@ -37,6 +37,10 @@ class SplitRecord(Record):
     fingerprint: str
     features: list[str] = []
     classes: list[str] = []
+    shape: list[int] = []
+    """Of one training input, before any resizing."""
+    reading: dict[str, Any] = {}
+    """What the task needs to read new inputs as it read these."""
 
 
 class PlannedStage(Record):
@@ -110,6 +114,10 @@ class FitResult(Record):
 
     sparsity: float | None
     still_improving: bool | None = None
+    data_dependent: bool = False
+    """True if the prior has parameters without a hyperprior, on the network that was fitted."""
+    model_outputs: list[float] = []
+    """What a user's model computed from fixed weights and inputs. See `execution/probe.py`."""
 
     @property
     def columns(self) -> dict[str, float | None]:

@@ -110,15 +110,76 @@ def test_bad_input_is_named(cli, houses, arguments, message):
     assert message in cli("predict", "out", *arguments, status=2).err
 
 
-def test_the_training_table_has_to_be_there_unchanged(cli, houses):
+def test_a_new_table_needs_no_training_table_and_the_test_set_does(cli, houses):
     Path("moved").mkdir()
     Path("houses.csv").rename("moved/houses.csv")
-    command = ("predict", "out", "moved/houses.csv", *GAUSSIAN)
-    gone = cli(*command, status=2).err
-    assert all(words in gone for words in ("training data", "houses.csv", "--data"))
-    cli(*command, "--data", "moved")
+    before = predict(cli, "moved/houses.csv", "--only", "method=dense")
+    gone = cli("predict", "out", *GAUSSIAN, status=2).err
+    assert all(words in gone for words in ("houses.csv", "--data"))
+    cli("predict", "out", *GAUSSIAN, "--data", "moved")
     houses.assign(town=houses.town[::-1].to_numpy()).to_csv("houses.csv", index=False)
-    assert "not the data that the run read" in cli(*command, status=2).err
+    assert "not the data that the run read" in cli("predict", "out", *GAUSSIAN, status=2).err
+    pd.testing.assert_frame_equal(
+        predict(cli, "moved/houses.csv", "--only", "method=dense"), before
+    )
+
+
+@pytest.mark.parametrize("name", ["houses.csv", "other.csv"])
+def test_only_predictions_are_overwritten(cli, houses, name):
+    houses.to_csv("other.csv")
+    before = Path(name).read_bytes()
+    assert "would be lost" in cli("predict", "out", *GAUSSIAN, "--out", name, status=2).err
+    assert Path(name).read_bytes() == before
+    for _ in range(2):
+        cli("predict", "out", *GAUSSIAN, "--out", "p.csv")
+
+
+def test_a_loaded_network_takes_columns_by_name(houses):
+    network = spinbench.load("out", method="dense", seed="0")
+    features = pd.get_dummies(houses[["area", "town"]], prefix_sep="=", dtype=float)
+    expected = network.sample(features.to_numpy(), 1)
+    np.testing.assert_array_equal(network.sample(features[features.columns[::-1]], 1), expected)
+    with pytest.raises(spinbench.InputError, match="one column called 'town=a'"):
+        network.sample(features[["area"]], 1)
+    with pytest.raises(spinbench.InputError, match=r"takes \(rows, 4\)"):
+        network.sample(features[["area"]].to_numpy(), 1)
+
+
+def test_predictions_for_the_test_set_can_be_joined(cli, houses):
+    table = houses.assign(key=np.arange(120) * 7, mean="m")
+    table.to_csv("keyed.csv", index=False)
+    task = '{ name = "table", path = "keyed.csv", target = "price", drop = ["key", "mean"] }'
+    shutil.rmtree("out")
+    cli.run(write_suite(task=task), "--jobs", 1)
+    joined = predict(cli).merge(table, on="key")
+    assert set(joined.input_mean) == {"m"}
+    assert joined.target.to_numpy() == pytest.approx(joined.price.to_numpy())
+    assert len(joined) == 24
+
+
+MODEL = """
+from torch import nn
+import spinbench
+
+class Mine(spinbench.Model):
+    {version}
+    def build(self, info):
+        return nn.Sequential(nn.Flatten(), nn.Linear(64, 8), nn.ReLU(), nn.Linear(8, info.outputs))
+"""
+
+
+@pytest.mark.parametrize("version", ["", 'version = "1"'])
+def test_an_edited_model_is_refused(cli, version):
+    plugin = Path("mine.py")
+    plugin.write_text(MODEL.format(version=version))
+    cli.run(write_suite(model='"mine"'), "--plugins", plugin, "--jobs", 1)
+    cli("predict", "out", "--plugins", plugin)
+    plugin = Path("edited.py")
+    plugin.write_text(MODEL.format(version=version).replace("ReLU", "Sigmoid"))
+    assert "the model 'mine'" in cli("predict", "out", "--plugins", plugin, status=2).err
+    assert "the model 'mine'" in cli("analyze", "layers", "out", "--plugins", plugin, status=2).err
+    with pytest.raises(spinbench.InputError, match="the model 'mine'"):
+        spinbench.load("out", plugins=[plugin])
 
 
 @pytest.mark.parametrize(
@@ -157,6 +218,13 @@ def test_a_folder_of_images_is_prepared_as_the_test_images_were(cli):
     pd.testing.assert_frame_equal(found.drop(columns="file"), scored[found.columns[1:]])
     assert set(found.prediction) <= {"cat", "dog"}
     assert "holds no images" in cli("predict", "out", "suite.toml", *GAUSSIAN, status=2).err
+    before = predict(cli, "new", "--only", "method=dense")
+    for split in ("train", "test"):
+        Path("photos", split, "cat").rename(Path("photos", split, "zebra"))
+    cli("prepare", "suite.toml", "--out", "out")
+    pd.testing.assert_frame_equal(predict(cli, "new", "--only", "method=dense"), before)
+    with pytest.raises(spinbench.InputError, match="Pixels must be uint8"):
+        spinbench.load("out", method="dense").sample(np.full((1, 3, 8, 8), 255), 1)
     shutil.rmtree("photos")
     assert "statistics on training rows" in cli("predict", "out", "new", *GAUSSIAN, status=2).err
     assert len(predict(cli, "new", "--only", "method=dense")) == 10

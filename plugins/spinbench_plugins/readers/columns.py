@@ -1,6 +1,8 @@
 """Reading each column of a table as numbers, dates or categories, a whole column at a time."""
 
+import json
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -20,6 +22,8 @@ _FEW_VALUES = 20
 _FEWEST_REPEATS = 5
 _WITH_UNIT = r"[-+]?\pN[\pN.,]* ?[^\pN\s]{1,6}"
 _DECORATED_NUMBER = r"[-+\x{2212}($€£']*[.,]?\p{Nd}[\p{Nd}.,' ]*(e[-+]?\d+)?[ %)$€£-]*"
+_POINT_MAY_GROUP = r"[^.]*|[-+]?[1-9]\d{0,2}\.\d{3}"
+_MOST_MARKS = 3
 # By decimal mark. The other mark, a space or an apostrophe may group the thousands.
 _NUMBER = {
     mark: rf"[-+\x{{2212}}]?(([1-9]\d{{0,2}}([{group} ']\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)"
@@ -38,7 +42,7 @@ class Column:
     labels: tuple[str, ...] = ()
     """The distinct texts of a column of categories. A blank is the empty text."""
     notation: str | None = None
-    """The decimal mark of numbers, or the format of dates, where they were written as text."""
+    """The decimal mark of numbers, or the format of dates, where the text shows one."""
 
     def is_blank(self) -> NDArray[Any]:
         if self.kind == "category":
@@ -53,6 +57,10 @@ class ColumnReader:
     table: RawTable
     decimal: str | None = None
     day_first: bool | None = None
+    trained_separator: str | None = None
+    """For a table to predict for: that of the training table."""
+    is_version_1: bool = False
+    """For stored rows of that version of the task, which took every point as a decimal one."""
 
     def read(self, name: str, allow_dates: bool = True) -> Column:
         """The column as whatever most of it is.
@@ -80,7 +88,14 @@ class ColumnReader:
         # 1st, 2nd and 3rd are categories. Hundreds of values such as 1.5kg are not.
         if np.count_nonzero(counts) > _FEW_VALUES:
             pattern += f"|{_WITH_UNIT}"
-        return self.numbers(name) if mostly(pattern) else column
+        if mostly(pattern):
+            return self.numbers(name)
+        # Numbers that are mostly missing, with a mark that is not known.
+        marks = _matching(labels, r"\PN+")
+        numerals = _matching(labels, _DECORATED_NUMBER).sum()
+        has_only_marks = numerals + marks.sum() == np.count_nonzero(counts)
+        is_numbers = has_only_marks and marks.sum() <= _MOST_MARKS and numerals > _FEW_VALUES
+        return self.numbers(name) if is_numbers and not self.is_version_1 else column
 
     def categories(self, name: str) -> Column:
         cells = self.table.columns[name]
@@ -88,6 +103,10 @@ class ColumnReader:
             cells = _as_text(cells)
         distinct = cells.unique()
         texts = _blank_as_null(_as_text(distinct), _BLANKS).fill_null("")
+        if not self.is_version_1:
+            # pandas writes 20 as 20.0 wherever a column has a blank.
+            whole = pc.replace_substring_regex(texts, r"^(-?\d+)[.,]0$", r"\1")
+            texts = pc.if_else(pc.is_in(whole, texts), whole, texts)
         labels = texts.unique()
         positions = np.asarray(pc.index_in(texts, labels))
         values = positions[np.asarray(pc.index_in(cells, distinct))]
@@ -102,10 +121,14 @@ class ColumnReader:
         if not len(distinct):
             return Column("date", np.full(len(cells), np.nan))
         positions = np.asarray(pc.index_in(texts, distinct).fill_null(len(distinct)))
-        readings = {
-            date_format: np.append(days, np.nan)[positions]
-            for date_format, days in dates.readings(distinct.to_pandas(), self.day_first).items()
-        }
+
+        def read_as(day_first: bool | None) -> dict[str, NDArray[Any]]:
+            found = dates.readings(distinct.to_pandas(), day_first)
+            return {form: np.append(days, np.nan)[positions] for form, days in found.items()}
+
+        readings = read_as(self.day_first)
+        if (trained_order := dates.is_day_first(known_format)) is not None:
+            readings = self._as_trained(name, read_as(trained_order), readings)
         date_format, *rivals = [known_format] if known_format in readings else readings
         days = readings[date_format]
         if len(unread := np.flatnonzero(np.isinf(days))):
@@ -117,43 +140,90 @@ class ColumnReader:
                 self._refuse(name, differing[0], problem)
         return Column("date", days, notation=date_format)
 
+    def _as_trained(
+        self, name: str, trained: dict[str, NDArray[Any]], free: dict[str, NDArray[Any]]
+    ) -> dict[str, NDArray[Any]]:
+        """Dates in another order than training's are read only if none of them reads both ways."""
+        ours, theirs = next(iter(trained.values())), next(iter(free.values()))
+        if not np.isinf(ours).any():
+            return trained
+        if (np.isfinite(ours) & (ours != theirs)).any():
+            problem = "has day and month in another order than in training. Write it as 2024-12-31"
+            self._refuse(name, int(np.isinf(ours).argmax()), problem)
+        return free
+
     def numbers(self, name: str, known_mark: str | None = None) -> Column:
         if (plain := self._plain_numbers(name)) is not None:
             return plain
         texts = _blank_as_null(_as_text(self.table.columns[name]))
-        readings = {mark: _numbers(texts, mark) for mark in self.decimal or _NUMBER}
+        readings = {mark: _numbers(texts, mark) for mark in self._given_mark or _NUMBER}
         unread = {mark: np.flatnonzero(np.isinf(values)) for mark, values in readings.items()}
         mark = min(unread, key=lambda mark: len(unread[mark]))
         if len(unread[mark]):
-            problem = "is not a plain number. Write it as 1234.5, or leave it blank"
-            self._refuse(name, unread[mark][0], problem)
-        if len(readings) == 2 and not any(map(len, unread.values())):
-            differing = np.flatnonzero(np.nan_to_num(readings["."] - readings[","]))
-            if len(differing):
-                row = int(differing[0])
-                mark = self._settle_mark(name, row, texts[row].as_py(), known_mark)
+            self._refuse_text(name, texts, unread[mark])
+        if len(readings) == 1:
+            return Column("number", readings[mark], notation=mark)
+
+        with np.errstate(invalid="ignore"):
+            gaps = readings["."] - readings[","]
+        two_way = np.flatnonzero(np.isfinite(gaps) & (gaps != 0))
+        is_open = not any(map(len, unread.values()))
+        if not len(two_way):
+            return Column("number", readings[mark], notation=None if is_open else mark)
+        row = int(two_way[0])
+        if known_mark and self.table.separator:
+            mark = self._trained_mark(name, row, known_mark, self._marks if is_open else {mark})
+        elif is_open:
+            mark = self._settle_mark(name, row, texts)
         return Column("number", readings[mark], notation=mark)
 
-    def _settle_mark(self, name: str, row: int, text: str, known_mark: str | None) -> str:
+    @property
+    def _given_mark(self) -> str | None:
+        """`decimal` describes the training table, and so any that has the same separator."""
+        return self.decimal if self.trained_separator in (None, self.table.separator) else None
+
+    def _trained_mark(self, name: str, row: int, trained: str, shown: set[str]) -> str:
+        """A number such as 1.872 is read as in training, unless the file is of another kind."""
+        if self.table.separator == self.trained_separator:
+            is_contrary = bool(shown) and trained not in shown
+        elif len(shown) == 1:
+            return next(iter(shown))
+        else:
+            is_contrary = (self.table.separator, trained) in ((";", "."), (",", ","))
+        if is_contrary:
+            problem = f"reads two ways. Save the file as in training, with decimal '{trained}'"
+            self._refuse(name, row, problem)
+        return trained
+
+    def _settle_mark(self, name: str, row: int, texts: Any) -> str:
         """The decimal mark of a column in which every number, like 1,234, can be read with both."""
-        if "." in text and self.table.separator != ";":
-            return "."
+        separator, marks = self.table.separator, self._marks
+        if "." in texts[row].as_py() and separator != ";":
+            # 880 beside 1.872 is how thousands look, and seldom how decimals do.
+            may_group = separator != "," and _matching(texts, r"-?[1-9]\d\d?\d").any()
+            is_doubted = "." not in marks and ("," in marks or may_group)
+            if self.is_version_1 or not separator or not is_doubted:
+                return "."
+            marks = set() if separator == "," else marks
+        if len(marks) != 1:
+            self._refuse(name, row, 'reads two ways. Set decimal = "." or ","')
+        return next(iter(marks))
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        """The decimal marks that some number in the table can only be read with."""
         certain: set[str] = set()
         for cells in self.table.columns.values():
             if _is_stored_number(cells):
                 certain.add(".")
                 continue
-            texts = _as_text(cells)
+            texts = _as_text(cells.unique() if _is_text(cells) else cells)
             point, comma = (_matching(texts, _NUMBER[mark]) for mark in ".,")
             if (point & ~comma).any():
                 certain.add(".")
             if (comma & ~point).any():
                 certain.add(",")
-        if len(certain) == 1:
-            return certain.pop()
-        if known_mark is None:
-            self._refuse(name, row, 'reads two ways. Set decimal = "." or ","')
-        return known_mark
+        return certain
 
     def _plain_numbers(self, name: str) -> Column | None:
         """The column, if it is stored as numbers or pyarrow can read it as such without help."""
@@ -163,24 +233,38 @@ class ColumnReader:
             if len(infinite := np.flatnonzero(np.isinf(values))):
                 self._refuse(name, infinite[0], "is not a plain number. Leave it blank")
             return Column("number", values)
-        if not _is_text(cells):
-            return None
-        point_may_group = self.decimal == "," or (self.table.separator == ";" and not self.decimal)
-        if point_may_group and pc.any(pc.match_substring(cells, ".")).as_py():
-            return None
         # The first cells rule out most columns of text at little cost.
-        if _finite_floats(_blank_as_null(cells[:100])) is None:
+        if not _is_text(cells) or _finite_floats(_blank_as_null(cells[:100])) is None:
             return None
+        has_point = pc.any(pc.match_substring(cells, ".")).as_py()
+        if has_point and self._given_mark != ".":
+            may_group = all(
+                _matching(some, _POINT_MAY_GROUP).all() for some in (cells[:100], cells)
+            )
+            is_new = self.trained_separator is not None
+            if self._given_mark or is_new or (may_group and self.table.separator):
+                return None
         parsed = _finite_floats(cells)
         if parsed is None and (parsed := _finite_floats(_blank_as_null(cells))) is None:
             return None
-        return Column("number", np.asarray(parsed.fill_null(np.nan)), notation=".")
+        notation = "." if has_point else None
+        return Column("number", np.asarray(parsed.fill_null(np.nan)), notation=notation)
+
+    def _refuse_text(self, name: str, texts: Any, rows: NDArray[Any]) -> NoReturn:
+        others = texts.take(rows).unique()
+        marks = others.filter(_matching(others, r"\PN+")).to_pylist()[:_MOST_MARKS]
+        advice = "Write it as 1234.5, or leave it blank"
+        if texts[rows[0]].as_py() in marks and self.trained_separator is None:
+            listed = json.dumps(marks, ensure_ascii=False)
+            advice = f"If it stands for a missing value, set missing = {listed}"
+        self._refuse(name, rows[0], f"is not a plain number. {advice}")
 
     def _refuse(self, name: str, row: int, problem: str) -> NoReturn:
         cell = " ".join(str(self.table.columns[name][row].as_py()).split())
+        options = f' Or take the column as categories with text = ["{name}"], or drop = ["{name}"].'
         self.table.fail(
-            f"{self.table.where(row)}: '{cell[:80]}' in the column '{name}' {problem}. "
-            f'Or take the column as categories with text = ["{name}"], or drop = ["{name}"].'
+            f"{self.table.where(row)}: '{cell[:80]}' in the column '{name}' {problem}."
+            + (options if self.trained_separator is None else "")
         )
 
 

@@ -39,6 +39,12 @@ def readings(texts: Any, day_first: bool | None) -> dict[str, NDArray[Any]]:
     return {each: values for each, values in found.items() if np.isinf(values).sum() == fewest}
 
 
+def is_day_first(date_format: str | None) -> bool | None:
+    """None for a format that says nothing about the order."""
+    day = (date_format or "").partition(" ")[0]
+    return day in _DAY_FIRST if day in _DAY_FIRST + _MONTH_FIRST else None
+
+
 def days_since_1970(moments: Any) -> NDArray[Any]:
     """Of a Series of dates or times. One without a time zone counts as UTC."""
     import pandas as pd

@@ -149,7 +149,7 @@ def _split_patterns(configs: Sequence[Mapping[str, Any]], name: str | None) -> d
 
 def _seconds_to_wait(response: Any, usual: int) -> int:
     """The hub's client waits by itself when it downloads a file, but not in its other requests."""
-    from huggingface_hub.utils import parse_ratelimit_headers
+    from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 
     if response.status_code == _RATE_LIMITED and (
         limit := parse_ratelimit_headers(response.headers)

@@ -1,5 +1,6 @@
 """Decoding image files, when their rows are asked for."""
 
+import hashlib
 import io
 import struct
 from collections.abc import Iterator, Sequence
@@ -14,10 +15,13 @@ from PIL import ExifTags, Image, ImageOps
 
 from spinbench import VOID, InputError, LazyArray
 
+OTHER_JPEG_SUFFIXES = {".jfif", ".jpe"}
 SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+SUFFIXES |= OTHER_JPEG_SUFFIXES
 # Only these formats are tried, since Pillow would hand a PostScript file to an interpreter.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _LARGEST_OWN_SIZE = 128
+_DARKEST_16_BITS = 2**12
 _TURN_BY_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -62,13 +66,25 @@ def opened(file: ImageFile) -> Iterator[Image.Image]:
             yield image
     except InputError:
         raise
-    except (OSError, SyntaxError, ValueError, struct.error, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{file}: is too large to decode safely. Scale it down.") from error
+    except (OSError, SyntaxError, ValueError, struct.error) as error:
         raise InputError(f"{file}: is not a readable image. Replace or remove it.") from error
 
 
 def size_of(file: ImageFile) -> tuple[int, int]:
     with opened(file) as image:
         return image.height, image.width
+
+
+def digest_of(file: ImageFile) -> bytes:
+    """Equal for copies of one file."""
+    try:
+        return hashlib.sha256(
+            file.read_bytes() if isinstance(file, Path) else file.content
+        ).digest()
+    except OSError as error:
+        raise InputError(f"{file}: is not a readable image. Replace or remove it.") from error
 
 
 def default_size(first: ImageFile) -> int:
@@ -90,7 +106,9 @@ def lazy_images(
         with opened(file) as original:
             # Photographs record which way is up. Published sets are read as everyone reads them.
             image = _upright(original) if other_sizes == "crop" else original
-            image = _in_eight_bits(image).convert("L" if channels == 1 else "RGB")
+            image = _in_eight_bits(image, _bits_of(original, file)).convert(
+                "L" if channels == 1 else "RGB"
+            )
             if other_sizes == "crop":
                 image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
             elif other_sizes == "stretch":
@@ -133,10 +151,26 @@ def _upright(image: Image.Image) -> Image.Image:
     return image if turn is None else image.transpose(turn)
 
 
-def _in_eight_bits(image: Image.Image) -> Image.Image:
+def _bits_of(image: Image.Image, file: ImageFile) -> int:
+    """How many bits a grey image of more than 8 says that it has."""
+    if image.format != "TIFF" or not image.mode.startswith("I"):
+        return 16
+    bits = int(image.getexif()[ExifTags.Base.BitsPerSample])
+    if image.mode == "I":
+        raise InputError(f"{file}: holds integers of unknown range. Save it in 8 or 16 bits.")
+    # Cameras store 10 or 12 bits in 16, and each viewer brightens them in its own way.
+    if bits == 16 and 0 < np.asarray(image).max() < _DARKEST_16_BITS:
+        raise InputError(
+            f"{file}: uses only 12 of its 16 bits, and would be read as black. Scale it to fill "
+            "them, or save it in 8 bits."
+        )
+    return bits
+
+
+def _in_eight_bits(image: Image.Image, bits: int) -> Image.Image:
     if image.mode.startswith("I"):
-        # Pillow would clip 16-bit values at 255 and leave a white image.
-        return Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        # Pillow would clip the values at 255 and leave a white image.
+        return Image.fromarray((np.asarray(image).clip(0, 65535) >> bits - 8).astype(np.uint8))
     return image.convert("RGBA") if image.mode == "P" else image
 
 

@@ -2,7 +2,6 @@
 
 import warnings
 import zipfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from spinbench import InputError
 from spinbench_plugins.readers.delimited import read_delimited
 from spinbench_plugins.readers.grid import (
     Grid,
+    Layout,
     RawTable,
     find_table,
     grid_of_rows,
@@ -36,30 +36,24 @@ _OTHER_FORMATS = {
 }
 
 
-def read_table(
-    path: Path,
-    header: bool | Sequence[str] = True,
-    separator: str | None = None,
-    sheet: str | None = None,
-) -> RawTable:
-    """The arguments are the options of the `table` task."""
+def read_table(path: Path, layout: Layout) -> RawTable:
     suffix = path.suffix.lower()
     if suffix in (".parquet", ".pq"):
-        return _read_parquet(path)
+        return _read_parquet(path, layout)
     if path.is_dir():
         raise InputError(f"{path}: is a folder. Name a CSV, .xlsx or Parquet file.")
     if suffix in (".xlsx", ".xlsm") and zipfile.is_zipfile(path):
-        return find_table(_read_worksheet(path, sheet), header, path)
+        return find_table(_read_worksheet(path, layout.sheet), layout, path)
     if suffix in (".json", ".jsonl"):
         raise _other_format(path)
     try:
         # Programs export delimited text under many names, .xls among them.
-        grid = read_delimited(path, separator)
+        grid = read_delimited(path, layout.separator)
     except InputError as error:
         if suffix in _OTHER_FORMATS:
             raise _other_format(path) from error
         raise
-    return find_table(grid, header, path)
+    return find_table(grid, layout, path)
 
 
 def _other_format(path: Path) -> InputError:
@@ -69,7 +63,7 @@ def _other_format(path: Path) -> InputError:
     )
 
 
-def _read_parquet(path: Path) -> RawTable:
+def _read_parquet(path: Path, layout: Layout) -> RawTable:
     import pyarrow.parquet as pq
 
     try:
@@ -84,8 +78,8 @@ def _read_parquet(path: Path) -> RawTable:
         if not name.startswith("__index_level_")
     }
     table = RawTable(path, columns, np.arange(stored.num_rows) + 1, line_word="row")
-    while len(table.lines) > 2 and is_labelled_summary([*table.columns.values()], -1):
-        table = table.without_last_row()
+    while len(table.lines) > 2 and is_labelled_summary([*table.columns.values()], -1, layout):
+        table = table.without([-1])
     return table
 
 

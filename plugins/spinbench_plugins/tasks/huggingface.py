@@ -7,10 +7,10 @@ from pydantic import PositiveInt, model_validator
 
 from spinbench import DataSource, InputError, Split, Task
 from spinbench_plugins.readers.hub import HubSet
-from spinbench_plugins.readers.images import Labelled, default_size, lazy_images
+from spinbench_plugins.readers.images import Labelled, default_size
 from spinbench_plugins.readers.parquet import find_parquet, read_parquet
 from spinbench_plugins.tasks.published import CROP_AND_FLIP
-from spinbench_plugins.tasks.splitting import TestShare, rows_of
+from spinbench_plugins.tasks.splitting import TestShare, split_of_images
 
 _IMAGE_COLUMNS = ("image", "img")
 _LABEL_COLUMNS = ("label", "labels", "fine_label")
@@ -20,7 +20,7 @@ _TEST_SPLITS = ("test", "validation", "valid", "val")
 class Huggingface(Task):
     """Any image classification set on the Hugging Face hub, or a folder of its Parquet files."""
 
-    version = "1"
+    version = "2"
 
     repository: str | None = None
     path: str | None = None
@@ -50,9 +50,8 @@ class Huggingface(Task):
             found = self._read([self.test_split] if self.test_split else _TEST_SPLITS, source)
         names, labels = self._numbered(found.labels, train)
         size = self.size or default_size(train.images[0])
-        images = lazy_images(found.images, (3, size, size), "crop")
-        rows = rows_of(split, len(labels), self.test_share) if self.test_share else slice(None)
-        return Split(images[rows], labels[rows], len(names), class_names=names)
+        numbered = Labelled(found.images, labels, names)
+        return split_of_images(split, numbered, size, self.test_share, source)
 
     def _read(self, splits: Sequence[str], source: DataSource) -> Labelled:
         images = [self.image_column] if self.image_column else _IMAGE_COLUMNS

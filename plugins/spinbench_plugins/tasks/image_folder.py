@@ -1,23 +1,31 @@
+import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import PositiveInt
 
 from spinbench import DataSource, InputError, LazyArray, Split, Task
-from spinbench_plugins.readers.folders import class_names, image_files, read_class_folders
+from spinbench_plugins.readers.folders import (
+    class_names,
+    image_files,
+    read_class_folders,
+    unread_files,
+)
 from spinbench_plugins.readers.images import SUFFIXES, default_size, lazy_images
 from spinbench_plugins.tasks.published import CROP_AND_FLIP
-from spinbench_plugins.tasks.splitting import TestShare, rows_of
+from spinbench_plugins.tasks.splitting import TestShare, is_version_1, split_of_images
 
 _TRAIN_FOLDERS = ("train", "training")
 _TEST_FOLDERS = ("test", "testing", "val", "valid", "validation")
+_log = logging.getLogger("spinbench")
 
 
 class ImageFolder(Task):
     """Your own images, in a folder for each class, with or without train/ and test/ above them."""
 
-    version = "1"
+    version = "2"
 
     path: str
     size: PositiveInt | None = None
@@ -28,21 +36,25 @@ class ImageFolder(Task):
 
     def load(self, split: str, source: DataSource) -> Split:
         train, test = _split_folders(source.find(self.path))
-        names = [name for name in class_names(train) if image_files(train / name)]
+        is_old = is_version_1(source)
+        names = [name for name in class_names(train) if image_files(train / name, is_old)]
+        notes = [note for folder in (train, test) if folder for note in unread_files(folder)]
         if len(names) < 2:
-            raise InputError(f"{train}: needs a folder of images for each of at least two classes.")
+            problem = f"{train}: needs a folder of images for each of at least two classes."
+            raise InputError("\n".join([problem, *notes]))
 
-        found = read_class_folders(test if test and split == "test" else train, names)
-        size = self.size or default_size(image_files(train / names[0])[0])
-        images, labels = lazy_images(found.images, (3, size, size), "crop"), found.labels
-        rows = slice(None) if test else rows_of(split, len(labels), self.test_share)
-        return Split(images[rows], labels[rows], len(names), class_names=found.names)
+        found = read_class_folders(test if test and split == "test" else train, names, is_old)
+        size = self.size or default_size(image_files(train / names[0], is_old)[0])
+        share = None if test else self.test_share
+        return replace(split_of_images(split, found, size, share, source), notes=tuple(notes))
 
     def load_inputs(
         self, path: Path, source: DataSource, shape: tuple[int, ...]
     ) -> tuple[LazyArray, Mapping[str, Sequence[str]]]:
         is_one_image = path.is_file() and path.suffix.lower() in SUFFIXES
         files = [path] if is_one_image else image_files(path)
+        for note in unread_files(path):
+            _log.warning("%s", note)
         if not files:
             raise InputError(f"{path}: holds no images. Name an image, or a folder of them.")
         names = [path.name] if is_one_image else [f.relative_to(path).as_posix() for f in files]

@@ -1,9 +1,11 @@
 """What a table's training rows decide about the network's inputs, and applying it to any rows."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,19 @@ class TableEncoding:
     target: str
     classes: tuple[str, ...] | tuple[float, ...] | None
     """The target's values in the order of the class numbers. None for regression."""
+    separator: str = ""
+    decimal_mark: str | None = None
+    """For the columns whose training values showed none."""
+    carried: tuple[str, ...] = ()
+    """The columns that give no feature. They may say which row is which."""
+    summary_labels: tuple[str, ...] = ()
+    """Words such as Average that the table has as data."""
+
+    @property
+    def data_labels(self) -> set[str]:
+        """The texts that make a row of another table data, and not a footnote or a total."""
+        categories = (label for column in self.columns for label in column.categories)
+        return {label.casefold() for label in (*categories, *self.summary_labels)}
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -77,8 +92,8 @@ def encode(
     return inputs
 
 
-def encode_table(encoding: TableEncoding, reader: ColumnReader) -> NDArray[np.float64]:
-    """The inputs of every row of another table, which may have more columns, in any order."""
+def read_as_trained(encoding: TableEncoding, reader: ColumnReader) -> dict[str, Column]:
+    """The features' columns in another table, which may have more columns, in any order."""
     columns = {}
     for learned in encoding.columns:
         name = column_called(learned.name, reader.table)
@@ -87,8 +102,22 @@ def encode_table(encoding: TableEncoding, reader: ColumnReader) -> NDArray[np.fl
         elif learned.kind == "date":
             columns[learned.name] = reader.dates(name, learned.notation)
         else:
-            columns[learned.name] = reader.numbers(name, learned.notation)
-    return encode(encoding, columns, np.arange(len(reader.table.lines)))
+            columns[learned.name] = reader.numbers(name, learned.notation or encoding.decimal_mark)
+    return columns
+
+
+def carried_columns(
+    encoding: TableEncoding, table: RawTable, rows: NDArray[Any]
+) -> dict[str, NDArray[Any]]:
+    """The cells as they were written. Whole numbers become numbers, if that loses nothing."""
+    wanted = {name.casefold() for name in encoding.carried}
+    found = {}
+    for name, column in table.columns.items():
+        if name.casefold() in wanted:
+            texts = ["" if cell is None else str(cell) for cell in column.take(rows).to_pylist()]
+            are_whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in texts)
+            found[name] = np.array([*map(int, texts)] if are_whole else texts, object)
+    return found
 
 
 def unknown_values(
@@ -136,12 +165,15 @@ def column_called(name: str, table: RawTable) -> str:
 
 
 def _as_in_training(column: Column, known: tuple[str, ...]) -> Column:
-    """An unknown category is a known one if that alone matches but for case or Unicode form."""
+    """An unknown category is a known one if that alone matches but for how it is written."""
 
-    def folded(text: str) -> str:
+    def folded(text: str) -> str | Decimal:
+        # Spreadsheets drop leading zeros, and pandas adds ".0".
+        if re.fullmatch(r"-?[0-9]+(\.[0-9]+|,[0-9]{1,2})?", text):
+            return Decimal(text.replace(",", "."))
         return unicodedata.normalize("NFKC", text).casefold()
 
-    alike: dict[str, list[str]] = {}
+    alike: dict[str | Decimal, list[str]] = {}
     for category in known:
         alike.setdefault(folded(category), []).append(category)
     matches = [(label, alike.get(folded(label), [])) for label in column.labels]

@@ -13,9 +13,7 @@ from spinbench_plugins.readers.grid import RawTable
 from spinbench_plugins.tasks.table_encoding import TableEncoding
 
 _MOST_LISTED = 6
-_FEWEST_ROWS_TO_COUNT = 10
 _MOST_LABELS_COMPARED = 10_000
-_TOTAL = re.compile(r"(.* )?(sub-?)?totals?:?|(sub-?)?total .*", re.I)
 
 
 def describe_table(table: RawTable, encoding: TableEncoding, rows: int) -> str:
@@ -48,22 +46,31 @@ def find_warnings(
     if encoding.classes is not None:
         yield from _lone_classes(table, columns[encoding.target], encoding.target, training)
     used = {column.name: column for column in encoding.columns}
-    if unused := [name for name in columns if name not in used and name != encoding.target]:
-        yield f"ignoring text that never repeats: {_listed(unused)}."
-    for name, column in columns.items():
+    unused = [name for name in columns if name not in used and name != encoding.target]
+    if texts := [name for name in unused if columns[name].kind == "category"]:
+        yield f"ignoring text that never repeats: {_listed(texts)}."
+    for name in unused:
+        if name not in texts:
+            yield f"ignoring '{name}', which numbers the rows. To use it, set keep = [\"{name}\"]."
+    for name in used:
+        column = columns[name]
         if column.kind == "category":
-            yield from _totals(table, name, column)
-            if name in used or name == encoding.target:
-                yield from _near_duplicates(name, column.labels)
-            if name in used:
-                yield from _free_text(name, column, used[name].categories, training)
-        elif name in used and column.is_blank().all():
+            if alike := near_duplicates(column.labels):
+                yield (
+                    f"'{name}' has nearly equal values that count as different: {alike}. "
+                    "If they mean the same, spell them alike."
+                )
+            yield from _free_text(name, column, used[name].categories, training)
+        elif column.is_blank().all():
             yield f"'{name}' is blank in every row, so it is ignored."
-        elif name in used and column.kind == "number" and _counts_rows(column.values):
-            yield (
-                f"'{name}' seems to number the rows, which gives the target away if they were "
-                f'sorted by it. Unless it is a real feature, set drop = ["{name}"].'
-            )
+
+
+def near_duplicates(labels: Sequence[str]) -> str:
+    """A list of the labels that differ only in spelling, or the empty text."""
+    spellings: dict[str, list[str]] = {}
+    for label in filter(None, labels[:_MOST_LABELS_COMPARED]):
+        spellings.setdefault(_plain_spelling(label), []).append(f"'{label}'")
+    return _listed(sorted(" and ".join(sorted(g)) for g in spellings.values() if len(g) > 1))
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -81,16 +88,6 @@ def _lone_classes(
         yield f"a class of '{name}' has only one training row. Check for a typing slip: {places}."
 
 
-def _counts_rows(values: NDArray[Any]) -> bool:
-    """Distinct whole numbers that are in order, or that leave few gaps."""
-    if len(values) < _FEWEST_ROWS_TO_COUNT or not (values == np.round(values)).all():
-        return False
-    steps = np.diff(values)
-    if (steps > 0).all() or (steps < 0).all():
-        return True
-    return bool(np.ptp(values) < 2 * len(values) and len(np.unique(values)) == len(values))
-
-
 def _free_text(
     name: str, column: Column, categories: Sequence[str], training: NDArray[Any]
 ) -> Iterator[str]:
@@ -104,32 +101,8 @@ def _free_text(
         )
 
 
-def _near_duplicates(name: str, labels: Sequence[str]) -> Iterator[str]:
-    spellings: dict[str, list[str]] = {}
-    for label in filter(None, labels[:_MOST_LABELS_COMPARED]):
-        spellings.setdefault(_plain_spelling(label), []).append(f"'{label}'")
-    groups = [" and ".join(sorted(group)) for group in spellings.values() if len(group) > 1]
-    if groups:
-        yield (
-            f"'{name}' has nearly equal values that count as different: {_listed(sorted(groups))}. "
-            "If they mean the same, spell them alike."
-        )
-
-
 def _plain_spelling(label: str) -> str:
     """Without case, accents, quotes, closing punctuation, or what joins its words."""
     letters = unicodedata.normalize("NFKD", label.casefold())
     plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
     return re.sub(r"(?<=[^\W\d])[-_ ](?=\w)", "", plain.strip("'\"").rstrip(".,;:! ")) or label
-
-
-def _totals(table: RawTable, name: str, column: Column) -> Iterator[str]:
-    """Totals that do not close the table, and so were not recognised and skipped."""
-    for position, label in enumerate(column.labels[:_MOST_LABELS_COMPARED]):
-        if len(label) < 30 and _TOTAL.fullmatch(label):
-            row = int(np.argmax(column.values == position))
-            yield (
-                f"{table.where(row)} has '{label}' in '{name}', and is used as data. "
-                "If it sums other rows, remove it."
-            )
-            return

@@ -98,7 +98,7 @@ def test_pretrained_weights_start_the_dense_network_and_are_not_needed_to_load(c
 
     create = timm.create_model
 
-    def without_the_hub(name, pretrained, **options):
+    def without_the_hub(name, pretrained=False, **options):
         model = create(name, **options)
         if pretrained:
             if Path("offline").exists():

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from spinbench import InputError
+from spinbench import DataSource, InputError
+from spinbench_plugins.tasks.image_folder import ImageFolder
 from support.files import labelled_images, save_image, write_class_folders, write_parquet
 from support.hub import run_against, serve_hub
 from support.suites import stages, write_suite
@@ -131,3 +132,54 @@ def test_a_hub_repository_of_loose_images(cli):
 def test_real_hub_files_are_read_alike_by_name_and_by_path(real_data):
     generic = read("huggingface", path=str(real_data / "cifar100"))
     np.testing.assert_equal(generic, read("cifar100", root=real_data))
+
+
+def test_every_file_is_read_or_counted():
+    write_class_folders("own/train", *rgb(9))
+    write_class_folders("own/test", *rgb(3))
+    grey = Image.new("RGB", (8, 8), "grey")
+    grey.save("own/test/000/a.jfif")
+    save_image("elsewhere/b.png", grey)
+    Path("own/test/000/linked").symlink_to(Path("elsewhere").resolve())
+    Path("own/test/000/loop").symlink_to(Path("own").resolve())
+    Path("own/test/000/c.heic").write_bytes(b"ftypheic")
+    split = ImageFolder(path="own").load("test", DataSource(None, Path()))
+    assert len(split.inputs) == 5
+    assert "1 .heic, such as 000/c.heic" in split.notes[0]
+    stored = DataSource(None, Path(), stored_version="1")
+    assert len(ImageFolder(path="own").load("test", stored).inputs) == 3
+
+
+@pytest.mark.parametrize(
+    ("pixels", "message"),
+    [(np.int32(200), "unknown range"), (np.uint16(4000), "12 of its 16 bits")],
+)
+def test_a_tiff_is_never_read_as_black(pixels, message):
+    write_class_folders("own/train", *rgb(9))
+    save_image("own/test/000/deep.tif", np.full((8, 8), pixels))
+    with pytest.raises(InputError, match=message):
+        read("image-folder", path="own")
+    save_image("own/test/000/deep.tif", np.full((8, 8), 100 * 257, np.uint16))
+    assert (read("image-folder", path="own")[0] == 100).all()
+
+
+def test_a_huge_image_is_called_too_large(monkeypatch):
+    write_class_folders("own", *rgb(9))
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 20)
+    with pytest.raises(InputError, match="too large"):
+        read("image-folder", path="own")
+
+
+def test_copies_of_an_image_stay_on_one_side():
+    images, labels = rgb(30)
+    write_class_folders("own", np.concatenate([images, images]), np.tile(labels, 2))
+    train, test = (
+        set(
+            map(
+                bytes,
+                np.asarray(ImageFolder(path="own").load(part, DataSource(None, Path())).inputs),
+            )
+        )
+        for part in ("train", "test")
+    )
+    assert (len(train), len(test), len(train | test)) == (24, 6, 30)

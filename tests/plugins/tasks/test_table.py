@@ -143,7 +143,7 @@ def test_the_kind_of_target():
 
 @pytest.mark.parametrize("label", ["7", "1.5", ""])
 def test_a_test_label_changes_nothing_about_training(label):
-    table = frame().assign(price=["0", "1"] * 30, row=range(60))
+    table = frame().assign(price=["0", "1"] * 30, row=np.arange(60) + 0.5)
     table.to_csv("t.csv", index=False)
     before = load()
     table.loc[int(load(split="test").inputs[0, -1]), "price"] = label
@@ -164,20 +164,20 @@ def test_signs_and_ordinals_are_categories_and_names_are_ignored_aloud():
 
 
 def test_preprocessing_sees_training_rows_only(cli):
-    frame(200).assign(row=range(200)).to_csv("t.csv", index=False)
+    frame(200).assign(row=np.arange(200) + 0.5).to_csv("t.csv", index=False)
     train, validation = (split.inputs[:, -1].astype(int) for split in hold_out(load(), "t"))
     unseen = ~np.isin(np.arange(200), train)
-    altered = frame(200)
+    altered = frame(200).assign(row=np.arange(200) + 0.5)
     altered.loc[unseen, "size"] = 1e3
     altered.loc[unseen, "town"] = np.where(np.isin(np.flatnonzero(unseen), validation), "V", "T")
     altered.to_csv("t.csv", index=False)
-    assert load().feature_names[-2:] == ("town=None", "town=V")
+    assert load(missing=[]).feature_names[-3:-1] == ("town=None", "town=V")
 
-    cli.run(table_suite(), "--set", 'baselines=["dense"]')
+    cli.run(table_suite(", missing = []"), "--set", 'baselines=["dense"]')
     network, mean = spinbench.load("out", method="dense"), altered["size"][train].mean()
     assert network.input_mean[0].item() == pytest.approx(mean, abs=1e-6)
     blank, filled, novel = network(
-        torch.tensor([[np.nan, 0, 0, 0, 0], [mean, 0, 0, 0, 0], [mean, 0, 0, 0, 1]])
+        torch.tensor([[np.nan, 0, 0, 0, 0, 9], [mean, 0, 0, 0, 0, 9], [mean, 0, 0, 0, 1, 9]])
     )
     torch.testing.assert_close(blank, filled)
     torch.testing.assert_close(novel, filled)

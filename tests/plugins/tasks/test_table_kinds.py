@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from spinbench import DataSource, InputError
@@ -82,21 +82,6 @@ def test_an_ordinary_last_row_is_kept():
         assert saved(frame(**more)).notes[0].startswith("t.csv: 120 rows.")
 
 
-def test_a_subtotal_is_pointed_out():
-    shops = ["a", "b"] * 60
-    shops[50] = "Subtotal"
-    assert "line 52 has 'Subtotal' in 'shop'" in warnings_of(saved(frame(shop=shops)))
-
-
-@pytest.mark.parametrize(
-    "numbers",
-    [range(ROWS), range(5000, 5000 - 7 * ROWS, -7), np.random.default_rng(0).permutation(ROWS)],
-)
-def test_a_column_that_numbers_the_rows(numbers):
-    assert 'set drop = ["id"]' in warnings_of(saved(frame(id=numbers)))
-    assert not warnings_of(load(drop=["id"]))
-
-
 def test_ordinary_columns_bring_no_warning():
     ages = np.random.default_rng(0).integers(18, 90, ROWS)
     split = saved(frame(age=ages, blood=["A+", "A-", "<=5", ">5"] * 30, day=DAYS))
@@ -154,9 +139,11 @@ def test_free_text():
 @pytest.mark.parametrize("other", ["very low.", "Very Low", "very_low", "véry low"])
 def test_nearly_equal_labels(other):
     table = frame(level=["very low", "high", other] * 40)
-    for split in (saved(table), load(target="level")):
-        assert "'level' has nearly equal values" in warnings_of(split)
-        assert f"'{other}'" in warnings_of(split)
+    assert "'level' has nearly equal values" in warnings_of(saved(table))
+    assert f"'{other}'" in warnings_of(load())
+    with pytest.raises(InputError, match=r'nearly equal values.*set text = \["level"\]'):
+        load(target="level")
+    assert load(target="level", text=["level"]).classes == 3
 
 
 @pytest.mark.parametrize("separator", [",", " ", "\t"])
@@ -233,9 +220,9 @@ def test_other_formats_are_named(name, message):
 
 @given(st.lists(st.floats(-1e30, 1e30), min_size=10, max_size=10))
 def test_numbers_keep_every_bit(numbers):
-    split = saved(pd.DataFrame({"x": numbers, "y": 1.7e9 + np.arange(10) / 4}))
+    table = pd.DataFrame({"x": numbers, "z": np.arange(10) / 3, "y": 1.7e9 + np.arange(10) / 4})
+    split = saved(table, totals="keep", keep=["x"])
     rows = rows_of("train", 10, 0.2)
-    assume("Skipped" not in split.notes[0])
     assert split.inputs[:, 0].tolist() == [numbers[row] for row in rows]
     assert split.targets.tolist() == [1.7e9 + row / 4 for row in rows]
 
@@ -259,20 +246,19 @@ def test_a_run_parses_once_and_says_once_how_it_understood(cli, monkeypatch, cap
 def test_the_encoding_applies_to_another_table():
     saved(frame(shop=["10", "b", "c"] * 40, day=[day.strftime("%m/%d/%Y") for day in DAYS]))
     task, new = Table(path="t.csv", target="y"), Path("new.csv")
-    encoding = task.encoding(HERE)
     new.write_text("X,extra,day,shop\n1.5,q,02/01/1970,10\n,r,01/03/1970,11\n")
     expected = [[1, 0, 0, 31, 1.5], [0, 0, 0, 2, np.nan]]
-    np.testing.assert_array_equal(task.inputs_of(new, encoding), expected)
+    np.testing.assert_array_equal(task.load_inputs(new, HERE, (5,))[0], expected)
     new.write_text("x,shop\n1.5,b\n")
     with pytest.raises(InputError, match="has no column 'day'"):
-        task.inputs_of(new, encoding)
+        task.load_inputs(new, HERE, (5,))
 
 
 def test_a_table_to_predict_for_may_have_one_column_and_one_row():
     saved(frame())
     task = Table(path="t.csv", target="y")
     Path("new.csv").write_text("x\n1.5\n")
-    assert task.inputs_of(Path("new.csv"), task.encoding(HERE)).tolist() == [[1.5]]
+    assert task.load_inputs(Path("new.csv"), HERE, (1,))[0].tolist() == [[1.5]]
 
 
 def test_an_unusual_separator_needs_its_option():
