@@ -1,5 +1,6 @@
 """The `leaderboard` commands."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -28,22 +29,31 @@ def add(
     ] = False,
 ) -> None:
     """Write a run's results as entries, ready for a pull request."""
-    from spinbench.leaderboard.board import add_entries
+    from spinbench.leaderboard.board import add_entries, read_board
+    from spinbench.leaderboard.shortfalls import shortfalls
     from spinbench.leaderboard.submission import entries_of
     from spinbench.store.folder import RunFolder
     from spinbench.suite.flags import parse_selection
 
     entries = entries_of(RunFolder(folder.expanduser()), parse_selection(only or ()))
-    for outcome, path in add_entries(board.expanduser(), entries, replace):
+    outcomes = add_entries(board.expanduser(), entries, replace)
+    for outcome, path in outcomes:
         print(f"{outcome:9}  {path}")
+    on_board = read_board(board.expanduser())
+    for sentence in shortfalls([*on_board.values()], {on_board[path].id for _, path in outcomes}):
+        print(sentence, file=sys.stderr)
 
 
 @app.command()
 def validate(board: Board = _BOARD) -> None:
     """Check every entry's format, figures, seeds and command, and look for duplicates."""
     from spinbench.leaderboard.board import read_board
+    from spinbench.leaderboard.shortfalls import shortfalls
 
-    print(f"{board}: {len(read_board(board.expanduser()))} entries, all valid.")
+    entries = list(read_board(board.expanduser()).values())
+    lacking = shortfalls(entries, {entry.id for entry in entries})
+    ending = "well formed, but some lack what a rank needs" if lacking else "valid"
+    print(f"{board}: {len(entries)} entries, all {ending}.", *lacking, sep="\n")
 
 
 @app.command()

@@ -62,8 +62,11 @@ def run(
 ) -> None:
     """Run a suite and print its results. Repeat the command to resume."""
     try:
+        from spinbench.comparison.layout import conclusion
+        from spinbench.comparison.lineup import lineups_of
+        from spinbench.comparison.pairing import compare_lineup
         from spinbench.launch.start import Resources, launch
-        from spinbench.result_tables.formats import render
+        from spinbench.result_tables.formats import paragraph, render
 
         session = _open_session(suite, out, data, only, assignments, epochs, limit, plugins)
         resources = Resources(device, jobs, compiled, executor, machine)
@@ -72,6 +75,9 @@ def run(
         print(_REJOIN if executor == "slurm" else _RESUME, file=sys.stderr)
         raise typer.Exit(130) from None
     print(render(rows, "table"))
+    comparisons = (compare_lineup(one, "nll", one.usual_reference) for one in lineups_of(rows))
+    if sentences := list(filter(None, map(conclusion, comparisons))):
+        print("", *map(paragraph, sentences), sep="\n")
     if not all(row.ok for row in rows):
         raise typer.Exit(1)
 

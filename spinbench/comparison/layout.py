@@ -62,6 +62,25 @@ def summarize_comparison(comparison: Comparison) -> Summary:
     return Summary(title, ["entry", "n", metric, "difference", "p", "verdict"], body, notes)
 
 
+def conclusion(comparison: Comparison) -> str:
+    """What a comparison of NLLs shows, in a sentence. Empty if it has no best entry."""
+    best = next((outcome.label for outcome in comparison.outcomes if outcome.is_best), None)
+    if best is None:
+        return ""
+    start = f"On {comparison.benchmark}, '{best}' has the lowest NLL"
+    if not any(outcome.difference for outcome in comparison.outcomes):
+        return f"{start}, but a test needs at least two seeds."
+    found = []
+    for verdict in ("better", "worse"):
+        labels = [f"'{o.label}'" for o in comparison.outcomes if _verdict(comparison, o) == verdict]
+        if labels:
+            verb = "is" if len(labels) == 1 else "are"
+            found.append(f"{', '.join(labels)} {verb} significantly {verdict}")
+    if not found:
+        return f"{start}, but no entry differs significantly from '{comparison.against}'."
+    return f"{start}; beside '{comparison.against}', {' and '.join(found)}."
+
+
 def _verdict(comparison: Comparison, outcome: Outcome) -> str:
     difference, sign = outcome.difference, direction(comparison.metric)
     if outcome.label == comparison.against:

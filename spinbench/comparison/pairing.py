@@ -27,6 +27,9 @@ class Outcome:
     """How one entry does on one metric, beside the reference."""
 
     label: str
+    prior: str | None
+    candidates: int
+    """How many settings it was tuned over."""
     estimate: Estimate | None
     seeds: int
     """How many seeds its mean is over."""
@@ -70,6 +73,7 @@ class Comparison:
                 "significant": bool(difference and difference.significant),
                 "seeds": difference.seeds if difference else outcome.seeds,
                 "seeds_needed": outcome.seeds_needed,
+                "candidates": outcome.candidates,
                 "published": outcome.published,
                 "flags": ", ".join(flag for flag in FLAGS if flag in outcome.marks),
                 "note": outcome.note,
@@ -104,10 +108,14 @@ def compare_lineup(lineup: Lineup, metric: str, against: str) -> Comparison:
         if difference and not difference.significant:
             needed = seeds_needed(difference, len(differences), test_ratio)
         notes = [_pairing_note(label, values, against, metric), _failure_note(rows)]
+        if rows[0].candidates > 1:
+            notes.append(f"The best of {rows[0].candidates} by validation NLL.")
         if label in lineup.notes:
             notes.append(f"Not paired with the board: {lineup.notes[label]}")
         outcome = Outcome(
             label=label,
+            prior=rows[0].prior,
+            candidates=rows[0].candidates,
             estimate=Estimate(*mean_and_margin([*own.values()], test_ratio)) if own else None,
             seeds=len(own),
             marks=frozenset(marks_of(rows)),

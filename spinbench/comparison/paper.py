@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from spinbench.comparison.pairing import Comparison, Outcome, which_is_better
 from spinbench.leaderboard import rules
 from spinbench.leaderboard.standings import Estimate
-from spinbench.leaderboard.titles import short_titles
+from spinbench.leaderboard.titles import label_in_words, short_titles
 from spinbench.result_tables.latex import Cell, floats, join_floats
 from spinbench.result_tables.summary import spell_estimate
 
@@ -19,6 +19,7 @@ _MARKS = {
     "chance-level": ("c", "chance-level predictions"),
     "negative-kl": ("n", "negative KL, so the prior is probably not normalised"),
     "unpruned": ("p", "on some seed nothing was pruned"),
+    "grid-edge": ("e", "tuning chose an end of its grid"),
     "outdated": ("o", "from before a correction that changes such results"),
     "incomplete": ("m", "some seeds are missing or failed"),
     "partial": ("d", "only part of the data was used"),
@@ -37,18 +38,34 @@ def _table(columns: Sequence[Comparison]) -> list[str]:
     by_label = [{outcome.label: outcome for outcome in column.outcomes} for column in columns]
     outcomes = [outcome for column in columns for outcome in column.outcomes]
     labels = dict.fromkeys([columns[0].against, *(outcome.label for outcome in outcomes)])
+    titles = _titles(outcomes)
     decimals = list(map(_decimals, columns))
     body = [
-        [Cell(label), *map(_cell, (column.get(label) for column in by_label), decimals)]
+        [
+            Cell(titles.get(label, label)),
+            *map(_cell, (column.get(label) for column in by_label), decimals),
+        ]
         for label in labels
     ]
     header = ["", *short_titles([column.benchmark for column in columns])]
     metric = columns[0].metric
     title = _METRICS.get(metric, metric) + which_is_better(metric)
-    return floats(title, _explanation(columns, outcomes), header, body)
+    notes = _explanation(columns, outcomes, titles.get(columns[0].against, columns[0].against))
+    return floats(title, notes, header, body, f"{metric} against {columns[0].against}")
 
 
-def _explanation(columns: Sequence[Comparison], outcomes: Sequence[Outcome]) -> list[str]:
+def _titles(outcomes: Sequence[Outcome]) -> dict[str, str]:
+    """What a reader of the paper sees for each label."""
+    titles = {one.label: label_in_words(one.label, one.prior) for one in outcomes}
+    if len(set(titles.values())) < len(titles):
+        titles = {label: label for label in titles}
+    tuned = {one.label: one.candidates for one in outcomes if one.candidates > 1}
+    return titles | {label: f"{titles[label]}, best of {count}" for label, count in tuned.items()}
+
+
+def _explanation(
+    columns: Sequence[Comparison], outcomes: Sequence[Outcome], reference: str
+) -> list[str]:
     counts = [outcome.seeds for outcome in outcomes if outcome.seeds] or [0]
     fewest, most = min(counts), max(counts)
     seeds = str(most) if fewest == most else f"{fewest} to {most}"
@@ -59,7 +76,7 @@ def _explanation(columns: Sequence[Comparison], outcomes: Sequence[Outcome]) -> 
         notes.append("The best mean of each column is in bold.")
     if any(outcome.difference for outcome in outcomes):
         notes.append(
-            f"↓ and ↑ mark a value significantly lower or higher than that of {columns[0].against} "
+            f"↓ and ↑ mark a value significantly lower or higher than that of {reference} "
             "(paired t tests at 5%, with Holm's correction within the column)."
         )
     if any(column.widened for column in columns):

@@ -1,22 +1,28 @@
 """The stage that runs a method."""
 
 import math
-import statistics
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
+from spinbench.bayes.network import BayesianNetwork
 from spinbench.contracts.method import FitSetup
 from spinbench.errors import DivergenceError
 from spinbench.execution.fitted import FittedRow
 from spinbench.execution.job import Job
 from spinbench.execution.noise import set_noise, takes_noise_from_validation
+from spinbench.execution.probe import model_outputs
+from spinbench.registry.identity import is_built_in
+from spinbench.settings import TrainingSettings
 from spinbench.store.records import FitResult, NetworkResult
 from spinbench.training.loop import Epoch
+from spinbench.training.optimizer import rate_factor
 from spinbench.training.trainer import LoopTrainer
 
-_STILL_IMPROVING = 0.01
+_STILL_IMPROVING_NATS = 0.05
 # Fixed, since `evaluate.samples` is no part of a fit's key.
 _NOISE_DRAWS = 30
 
@@ -39,28 +45,45 @@ def run_fit(job: Job) -> FitResult:
             module, FittedRow(module, method, settings, context).predictor(_NOISE_DRAWS), context
         )
     with torch.no_grad():
-        columns = finite_columns(method.report(module.eval()))
+        columns: dict[str, Any] = finite_columns(method.report(module.eval()))
     job.save({"module": module.state_dict()})
 
+    bayesian = (part for part in module.modules() if isinstance(part, BayesianNetwork))
+    if any(part.prior_traits().fitted_parameters for part in bayesian):
+        columns["data_dependent"] = True
+    if not is_built_in(type(context.model)):
+        columns["model_outputs"] = model_outputs(context.model, context.info)
     columns["sparsity"] = networks["pruned"].sparsity if "pruned" in networks else None
     if job.histories and (kl := columns.get("kl")) is not None:
         history = job.histories[-1]
         columns["elbo"] = -(history.epochs[history.kept]["nll"] + kl / trainer.observations)
         if settings.kl == "sum":
-            columns["still_improving"] = still_improving(history.epochs)
+            columns["still_improving"] = still_improving(history.epochs, settings)
     return FitResult.model_validate(columns)
 
 
-def still_improving(epochs: Sequence[Epoch]) -> bool:
-    """Whether the last fifth of training beat the fifth before by over 1 % of the loss."""
-    losses = [epoch["nll"] + epoch["kl"] for epoch in epochs]
-    if len(losses) < 2:
+def still_improving(epochs: Sequence[Epoch], settings: TrainingSettings) -> bool:
+    """Whether the last fifth of training gained 0.05 nats a row that its lower rate can't explain.
+
+    At an optimum, the noise of the steps adds a loss in proportion to the rate. Progress goes with
+    the sum of the rates so far. A regression over the last three fifths tells the two apart.
+    """
+    losses, count = np.array([epoch["nll"] + epoch["kl"] for epoch in epochs]), len(epochs)
+    if count < 2:
         return True
-    window = max(1, len(losses) // 5)
-    last = statistics.fmean(losses[-window:])
-    before = statistics.fmean(losses[-2 * window : -window])
-    # At least 1 nat, as a regression loss can pass through zero.
-    return before - last > _STILL_IMPROVING * max(1.0, abs(last))
+    fifth = max(1, count // 5)
+
+    def last_fall(values: Any) -> float:
+        return float(values[-2 * fifth : -fifth].mean() - values[-fifth:].mean())
+
+    gain = last_fall(losses)
+    if fifth > 1:
+        rates = np.array([rate_factor(settings, 2 * n + 1, 2 * count) for n in range(count)])
+        travelled = rates.cumsum() - rates / 2
+        causes = np.column_stack([travelled, rates, np.ones(count)])
+        slope = np.linalg.lstsq(causes[-3 * fifth :], losses[-3 * fifth :], rcond=None)[0][0]
+        gain = min(gain, last_fall(slope * travelled))
+    return gain > _STILL_IMPROVING_NATS
 
 
 def finite_columns(columns: Mapping[str, float | None]) -> dict[str, float | None]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from pydantic import ValidationError
 
 from spinbench.errors import InputError
@@ -77,13 +78,20 @@ def read_board(folder: Path) -> dict[Path, Entry]:
 
 def add_entries(folder: Path, entries: Iterable[Entry], replace: bool) -> list[tuple[str, Path]]:
     """Writes all the entries, or none if one is refused. Returns what happened to each file."""
-    on_board = read_board(folder) if folder.exists() else {}
+    folder.mkdir(parents=True, exist_ok=True)
+    # Joining seeds reads an entry and then writes it, so two commands at once would lose some.
+    with FileLock(folder / ".lock"):
+        return _add(folder, entries, replace)
+
+
+def _add(folder: Path, entries: Iterable[Entry], replace: bool) -> list[tuple[str, Path]]:
+    on_board = read_board(folder)
     known = {entry.id: (path, entry) for path, entry in on_board.items()}
     texts: dict[Path, str] = {}
     # Two suites of one folder may list the same entry.
     outcomes: dict[Path, str] = {}
     for submitted in entries:
-        entry = _with_unused_tables_of_its_twin(submitted, on_board.values())
+        entry = _with_unused_tables_of_its_twin(submitted, [entry for _, entry in known.values()])
         fresh = folder / f"{slug(entry.plugins.task.name)}-{slug(entry.plugins.model.name)}"
         path, before = known.get(entry.id, (fresh / f"{entry.file_stem}.json", None))
         if before and before.outdated_by != entry.outdated_by:

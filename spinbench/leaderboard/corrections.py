@@ -36,6 +36,10 @@ def _cropped_after_enlarging(entry: "Entry") -> bool:
     return entry.protocol == "paper" and entry.plugins.model.name in ("resnet18", "mobilenet-v2")
 
 
+def _split_its_own_files(entry: "Entry") -> bool:
+    return entry.plugins.task.name in ("table", "image-folder", "huggingface")
+
+
 CORRECTIONS = (
     Correction(2, "Pruned networks are now fine-tuned as SPIN's authors do it.", _was_fine_tuned),
     Correction(
@@ -45,4 +49,5 @@ CORRECTIONS = (
     ),
     Correction(2, "ResNet-18 now starts every BatchNorm scale at 1.", _is_resnet18),
     Correction(2, "Enlarged images now get a random resized crop.", _cropped_after_enlarging),
+    Correction(2, "Repeated rows now stay on one side of a split.", _split_its_own_files),
 )

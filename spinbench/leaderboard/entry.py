@@ -110,6 +110,7 @@ class Entry(Options):
     data_dependent: bool | None
     partial: bool
     shortened: bool
+    """Whether it trains less than its protocol and recipes say. The flag is each run's own."""
     data_differ_by_seed: bool
     test_ratio: Annotated[float, Field(ge=0, le=1e6)]
     """Test rows over training rows where the seeds' splits overlap, and otherwise 0."""

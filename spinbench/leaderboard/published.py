@@ -9,10 +9,6 @@ from spinbench.leaderboard.entry import Entry
 
 _WIDTHS = ("std", "scale", "slab_std", "pruned_std", "local_scale", "global_scale")
 _PUBLISHED_OPTIONS = {**dict.fromkeys(_WIDTHS, 1.0), "df": 1.0, "inclusion": 0.5, "delta": None}
-_NARROWER = {
-    ("resnet18", "gaussian"): {"std": 0.1},
-    ("resnet18", "spike-and-slab"): {"slab_std": 0.1},
-}
 
 
 @cache
@@ -50,7 +46,9 @@ def _has_published_settings(entry: Entry) -> bool:
     plugins = entry.plugins
     if plugins.prior is None:
         return False
-    expected = _PUBLISHED_OPTIONS | _NARROWER.get((plugins.model.name, plugins.prior.name), {})
+    expected = _PUBLISHED_OPTIONS | rules.PAPER_NARROWER.get(
+        (plugins.model.name, plugins.prior.name), {}
+    )
     return (
         all(expected.get(key, value) == value for key, value in plugins.prior.options.items())
         and plugins.method.name == rules.PAPER_METHOD

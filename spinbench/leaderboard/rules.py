@@ -48,6 +48,11 @@ TEMPERED_METHOD = "sghmc"
 """The method whose option `temperature` splits tables."""
 
 PAPER_METHOD, PAPER_PRUNER = "mean-field", "magnitude"
+PAPER_NARROWER = {
+    ("resnet18", "gaussian"): {"std": 0.1},
+    ("resnet18", "spike-and-slab"): {"slab_std": 0.1},
+}
+"""By model and prior, the options in which the paper's runs left its usual widths."""
 
 COLUMNS = {
     "accuracy": "Accuracy",

@@ -15,6 +15,8 @@ from spinbench.leaderboard.rules import SIGNIFICANCE
 Array = NDArray[Any]
 POWER = 0.8
 MOST_SEEDS = 1000
+# Scores may have been rounded to single precision.
+_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,8 @@ class Difference:
     """One entry's score less another's, paired by seed."""
 
     mean: float
-    margin: float
-    """The half-width of the 95 % interval. Like `p`, it is not corrected for other comparisons."""
+    margin: float | None
+    """The half-width of the 95 % interval, uncorrected like `p`. None if all seeds differ alike."""
     p: float
     significant: bool
     """After Holm's correction over all the differences from the same reference."""
@@ -56,7 +58,8 @@ def paired(rows: Array, reference: Array, test_ratio: float = 0.0) -> PairedTest
     """Each of `rows` less `reference`, with a 95 % interval and a two-sided p value.
 
     Where splits overlap, the variance of the mean is (1/n + `test_ratio`) times that of one seed,
-    and not 1/n times it (Nadeau and Bengio, 2003).
+    and not 1/n times it (Nadeau and Bengio, 2003). Differences that are all equal, as accuracies'
+    may be, say nothing of their spread. They get a sign test, and no interval.
     """
     differences = rows - reference
     count = np.isfinite(differences).sum(1)
@@ -68,7 +71,10 @@ def paired(rows: Array, reference: Array, test_ratio: float = 0.0) -> PairedTest
         t = np.where((mean == 0) & (count > 1), 0.0, mean / error)
     quantile_by_count = stdtrit(np.arange(-1, rows.shape[1]), 0.975)
     p = 2 * stdtr(count - 1, -np.abs(t))
-    return PairedTests(mean, quantile_by_count[count] * error, p, count, spread)
+    are_equal = spread < _ROUNDING * np.abs(mean)
+    p = np.where(are_equal, 2.0 ** (1 - count), p)
+    margin = np.where(are_equal, np.nan, quantile_by_count[count] * error)
+    return PairedTests(mean, margin, p, count, spread)
 
 
 def holm(p: Array) -> Array:
@@ -87,7 +93,7 @@ def differences_from(scores: Array, reference: int, test_ratio: float) -> list[D
     return [
         Difference(
             mean=float(tests.mean[row]),
-            margin=float(tests.margin[row]),
+            margin=None if np.isnan(tests.margin[row]) else float(tests.margin[row]),
             p=float(tests.p[row]),
             significant=bool(corrected[row] < SIGNIFICANCE),
             seeds=int(tests.seeds[row]),
@@ -135,4 +141,6 @@ def seeds_needed(difference: Difference, comparisons: int, test_ratio: float) ->
     threshold = stdtrit(seeds - 1, 1 - SIGNIFICANCE / comparisons / 2) + stdtrit(seeds - 1, POWER)
     errors = difference.spread * np.sqrt(1 / seeds + test_ratio)
     enough = seeds[abs(difference.mean) >= threshold * errors]
+    if difference.margin is None:
+        enough = seeds[2.0 ** (1 - seeds) < SIGNIFICANCE / comparisons]
     return int(enough[0]) if enough.size else None

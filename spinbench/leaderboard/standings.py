@@ -98,12 +98,9 @@ class Table:
 
     @cached_property
     def shortened(self) -> bool:
-        with_prior = [row.entry for row in self.standings if row.entry.plugins.prior]
-        for entry in (self.example, *with_prior):
-            if entry.suite == rules.CONTEST:
-                # The contest's own lengths are its full ones, whatever the protocol's are.
-                return "shortened" in entry.flags
-        return self.example.shortened
+        """Whether all its fits have the flag, which their runs gave them."""
+        fits = [row.entry for row in self.standings if row.entry.plugins.prior]
+        return all("shortened" in entry.flags for entry in fits or [self.example])
 
     def beats(self, standing: Standing, rival: Standing) -> bool:
         """Whether the first has a significantly lower NLL, corrected over all pairs."""

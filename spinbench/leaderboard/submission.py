@@ -48,7 +48,8 @@ def _entry(run: RunFolder, rows: Sequence[ListedRow]) -> Entry:
         "fit_keys": declared.fit_keys,
         "tune": first.tune,
         "candidates": len(first.candidates) or 1,
-        "data_dependent": first.data_dependent,
+        "data_dependent": any(resolve_row(run, row).data_dependent for row in rows)
+        or first.data_dependent,
         "partial": any(row.partial for row in rows),
         "shortened": _trains_less_than_its_recipe(first),
         "data_differ_by_seed": first.settings.task != declared.task,
@@ -62,7 +63,7 @@ def _entry(run: RunFolder, rows: Sequence[ListedRow]) -> Entry:
 
 
 def _trains_less_than_its_recipe(row: ListedRow) -> bool:
-    """A board has no suite to hold an entry against, so it holds it against the recipe."""
+    """Such an entry does not repeat a published run, whatever its suite is called."""
     settings, declared = row.settings, row.declared
     if "epochs" in declared.fit_keys and _is_shorter(
         settings.fit, declared.fit_epochs, declared.fit_passes

@@ -44,6 +44,7 @@ PRIORS = {
     "spin": "SPIN",
     "student-t": "Student-t",
 }
+BASELINES = {"dense": "Dense network", "sparse": "Sparse network", "ensemble": "Deep ensemble"}
 METHODS = {"mean-field": "mean-field inference", "sghmc": "SGHMC sampling", "hmc": "HMC sampling"}
 
 
@@ -101,7 +102,7 @@ def objective(table: Table) -> str:
         names = _method_names(methods)
         return names if terms.temperature == 1 else f"{names} at temperature {terms.temperature}"
     if table.example.protocol == "paper":
-        if table.shortened:
+        if table.example.shortened:
             return f"the paper's recipe, cut to {counted(epochs, 'epoch')}"
         return "the paper's recipe"
     if terms.kl is None:
@@ -159,12 +160,16 @@ def definition(table: Table) -> str:
 
 
 def entry_title(standing: Standing, name: str | None = None) -> str:
-    """An automatic label in words: "spin@0.3" becomes "SPIN, 30 % pruned"."""
     prior, name = standing.entry.plugins.prior, name or standing.name
-    parts = re.fullmatch(r"([\w-]+)(?:@(0\.\d+|max))?((?: \S+=\S+)*)", name)
-    if prior is None or parts is None or parts[1] != prior.name:
-        return name
-    words = PRIORS.get(prior.name, prior.name)
+    return label_in_words(name, prior.name) if prior else name
+
+
+def label_in_words(label: str, prior: str | None) -> str:
+    """An automatic label in words: "spin@0.3" becomes "SPIN, 30 % pruned". Others stay."""
+    parts = re.fullmatch(r"([\w-]+)(?:@(0\.\d+|max))?((?: \S+=\S+)*)", label)
+    if parts is None or parts[1] not in ([prior] if prior else BASELINES):
+        return label
+    words = (PRIORS if prior else BASELINES).get(parts[1], parts[1])
     if parts[2] == "max":
         words += ", pruned as far as it can be"
     elif parts[2]:
@@ -177,7 +182,9 @@ def entry_title(standing: Standing, name: str | None = None) -> str:
 def _options(benchmark: str, part: int) -> list[tuple[str, str]]:
     """The options in one part of a benchmark's name, "task / model / protocol / variant"."""
     parts = benchmark.split(" / ")
-    found = re.findall(r"(\S+?)=(\{[^{}]*\}|\S+)", parts[part]) if part < len(parts) else []
+    # A value may hold spaces, so it runs up to the next key.
+    option = r"(\S+?)=(\{[^{}]*\}|.+?(?= [\w.]+=|$))"
+    found = re.findall(option, parts[part]) if part < len(parts) else []
     return [(key, _plugin_in_words(value)) for key, value in found]
 
 

@@ -12,6 +12,7 @@ from spinbench.settings import Averaging
 
 BINS = 15
 _TEMPERATURE_RANGE = (0.05, 20.0)
+_LOG_TEMPERATURE_STD = 0.5
 
 
 def log_predictive(logits: Tensor, average: Averaging, temperature: float = 1.0) -> Tensor:
@@ -73,11 +74,14 @@ def bin_of(confidence: Tensor, bins: int = BINS) -> Tensor:
 
 
 def fit_temperature(blocks: Callable[[], Iterable[Block]], average: Averaging) -> float:
-    """The temperature, between 0.05 and 20, with the least NLL. Each try reads `blocks` anew."""
+    """The most probable temperature between 0.05 and 20. Each try reads `blocks` anew.
+
+    Its log has a Gaussian prior around 0: a few rows without an error would drive it to the bound.
+    """
     from scipy.optimize import minimize_scalar
 
     def loss(log_temperature: float) -> float:
-        total, rows = 0.0, 0
+        total, rows = (log_temperature / _LOG_TEMPERATURE_STD) ** 2 / 2, 0
         for logits, labels in blocks():
             log_probs = log_predictive(logits, average, math.exp(log_temperature))
             total -= log_probs.gather(1, labels[:, None]).sum().item()

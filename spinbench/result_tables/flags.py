@@ -10,6 +10,7 @@ FLAGS = {
     "chance-level": "the predictions are no better than ignoring the inputs",
     "negative-kl": "the KL is negative, so the prior's density is probably not normalised",
     "unpruned": "it rests on a pruned network, but on some seed nothing was pruned",
+    "grid-edge": "tuning chose an end of its grid, so a value beyond it may be better",
     "outdated": "it ran before a correction that changes such results",
 }
 
@@ -24,7 +25,11 @@ _LEAST_KL = -1.0
 
 
 def flags_of(
-    metrics: Mapping[str, float | None], *, shortened: bool = False, chance: Chance | None = None
+    metrics: Mapping[str, float | None],
+    *,
+    shortened: bool = False,
+    chance: Chance | None = None,
+    at_grid_edge: bool = False,
 ) -> tuple[str, ...]:
     """The flags of one seed's result, in the order of FLAGS. Only the board adds `outdated`."""
     known = {name: value for name, value in metrics.items() if value is not None}
@@ -34,6 +39,7 @@ def flags_of(
         "chance-level": _is_chance_level(known, chance),
         "negative-kl": known.get("kl", 0) < _LEAST_KL,
         "unpruned": known.get("sparsity") == 0,
+        "grid-edge": at_grid_edge,
     }
     return tuple(name for name in FLAGS if raised.get(name))
 

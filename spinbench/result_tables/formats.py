@@ -73,10 +73,11 @@ def csv_text(rows: Sequence[Mapping[str, object]]) -> str:
     return text.getvalue().removesuffix("\n")
 
 
-def _table(summary: Summary) -> str:
-    def paragraph(text: str) -> str:
-        return "\n".join(_wrapped(_printable(text), WIDTH, indent="  "))
+def paragraph(text: str) -> str:
+    return "\n".join(_wrapped(_printable(text), WIDTH, indent="  "))
 
+
+def _table(summary: Summary) -> str:
     table = aligned(summary.header, summary.body)
     return "\n".join([paragraph(summary.title), "", *table, "", *map(paragraph, summary.notes)])
 
@@ -97,7 +98,7 @@ def _markdown(summary: Summary) -> str:
 
 def _latex(summary: Summary) -> list[str]:
     body = [list(map(latex.Cell, line)) for line in summary.body]
-    return latex.floats(summary.title, summary.notes, summary.header, body)
+    return latex.floats(summary.title, summary.notes, summary.header, body, summary.title)
 
 
 def _wrapped(text: str, width: int, indent: str) -> list[str]:

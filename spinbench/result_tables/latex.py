@@ -9,6 +9,8 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from spinbench.store.files import slug
+
 _LINE = 40.0
 _GAP = 0.8
 _NARROWEST_LABEL = 8.0
@@ -68,11 +70,16 @@ class Cell:
 
 
 def floats(
-    title: str, notes: Sequence[str], header: Sequence[str], body: Sequence[Sequence[Cell]]
+    title: str,
+    notes: Sequence[str],
+    header: Sequence[str],
+    body: Sequence[Sequence[Cell]],
+    key: str,
 ) -> list[str]:
     """One `table` environment, or several if the rows are too many for a page.
 
     The first column wraps, as do headings. Columns that do not fit go into a block below.
+    `key` gives the first environment its `\\label`.
     """
     widths = [_column_width(header[i], [row[i] for row in body]) for i in range(len(header))]
     blocks = _blocks(widths)
@@ -88,6 +95,7 @@ def floats(
             r"\begin{table}",
             r"\sloppy\centering",
             rf"\caption{{{_breakable(caption)}}}",
+            *([] if page else [rf"\label{{tab:{slug(key, 120)}}}"]),
             r"\smallskip\footnotesize\setlength{\tabcolsep}{0.4em}",
             r"\renewcommand{\arraystretch}{1.15}",
             "\n\\par\\medskip\n".join(tabulars),

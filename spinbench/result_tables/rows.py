@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
+from spinbench.options import show
 from spinbench.result_tables.flags import flags_of
 from spinbench.store.folder import RunFolder
 from spinbench.store.listing import ListedRow
@@ -18,7 +19,7 @@ IDENTITY_COLUMNS = (
 )
 FIT_COLUMNS = (
     *("kl", "elbo", "still_improving", "active_share"),
-    *("seconds", "data_dependent", "benchmark", "candidates", "tuned", "flags"),
+    *("seconds", "data_dependent", "benchmark", "candidates", "tuned", "tried", "flags"),
 )
 
 
@@ -47,6 +48,8 @@ class Row(Mapping[str, Any]):
     data_dependent: bool | None = None
     candidates: int = 1
     tuned: str | None = None
+    validation_nlls: Mapping[str, float | None] = field(default_factory=dict)
+    """Of each candidate, by its tuned values. None for one that diverged."""
     test_ratio: float = 0.0
     """Test rows over training rows where the seeds' splits overlap, and otherwise 0."""
 
@@ -58,6 +61,10 @@ class Row(Mapping[str, Any]):
     def status(self) -> str:
         """For people: "ok", "pending", or why it failed."""
         return self.failure or self.state
+
+    @property
+    def tried(self) -> str | None:
+        return spell_candidates(self.validation_nlls) or None
 
     @cached_property
     def _columns(self) -> dict[str, Any]:
@@ -116,16 +123,47 @@ def resolve_row(run: RunFolder, listed: ListedRow) -> Row:
     metrics, sparsity = {**scores.metrics, **scores.fit.columns}, scores.fit.sparsity
     fit = run.stage(scores.chosen or listed.fit)
     chance = scores.chance or estimated_chance(record, fit.weights)
+    tuned = listed.candidates[scores.chosen].tuned if scores.chosen else None
     return replace(
         pending,
         state="ok",
         sparsity=sparsity,
-        flags=flags_of(metrics | {"sparsity": sparsity}, shortened=listed.shortened, chance=chance),
+        flags=flags_of(
+            metrics | {"sparsity": sparsity},
+            shortened=listed.shortened,
+            chance=chance,
+            at_grid_edge=_is_at_grid_edge(listed, tuned or ""),
+        ),
         metrics=metrics,
         still_improving=scores.fit.still_improving,
+        data_dependent=scores.fit.data_dependent or listed.data_dependent,
         seconds=round(sum(record.seconds.values()), 3),
-        tuned=listed.candidates[scores.chosen].tuned if scores.chosen else None,
+        tuned=tuned,
+        validation_nlls=_validation_nlls(run, listed),
     )
+
+
+def _is_at_grid_edge(listed: ListedRow, tuned: str) -> bool:
+    """Whether it chose the least or the greatest number on an axis. Nothing lies beyond a 0."""
+    for axes in listed.tune.values():
+        for key, values in axes.items():
+            numbers = {value for value in values if type(value) in (int, float)}
+            edges = {min(numbers), max(numbers)} - {0} if len(numbers) > 1 else set()
+            if any(f"{key}={show(edge)}" in tuned.split() for edge in edges):
+                return True
+    return False
+
+
+def _validation_nlls(run: RunFolder, listed: ListedRow) -> dict[str, float | None]:
+    record = run.stage(listed.fit).record() if listed.candidates else None
+    tried = record.result_as(TuneResult).tried if record else {}
+    return {one.tuned: tried[fit] for fit, one in listed.candidates.items() if fit in tried}
+
+
+def spell_candidates(nlls: Mapping[str, float | None]) -> str:
+    """Such as "std=0.1: 0.52; std=1.0: diverged"."""
+    spelled = {tuned: "diverged" if nll is None else f"{nll:.4g}" for tuned, nll in nlls.items()}
+    return "; ".join(f"{tuned}: {nll}" for tuned, nll in spelled.items())
 
 
 def as_tuned(run: RunFolder, listed: ListedRow) -> ListedRow:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from spinbench.errors import InputError, suggest
 from spinbench.result_tables.marks import legend, marked, marks_of
-from spinbench.result_tables.rows import Row
+from spinbench.result_tables.rows import Row, spell_candidates
 from spinbench.result_tables.statistics import mean_and_margin
 
 _HEADLINE = (
@@ -91,10 +91,17 @@ def _entry_notes(seeds: Sequence[Row]) -> list[str]:
     if tried > 1:
         chosen = "; ".join(dict.fromkeys(row.tuned for row in seeds if row.tuned)) or "none"
         notes.append(f"{label}: the best of {tried} by validation NLL. Chosen: {chosen}.")
+        if nlls := [row.validation_nlls for row in seeds if row.validation_nlls]:
+            means = {tuned: _mean([one.get(tuned) for one in nlls]) for tuned in nlls[0]}
+            notes.append(f"{label}, mean validation NLL of {spell_candidates(means)}.")
     for alike in grouped((row for row in seeds if not row.ok), lambda row: row.status):
         numbers = ", ".join(str(row.seed) for row in alike)
         notes.append(f"{label}, seed {numbers}: {alike[0].status}")
     return notes
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    return None if None in values else statistics.fmean(value or 0.0 for value in values)
 
 
 def _cell(rows: Sequence[Row], column: str) -> str:

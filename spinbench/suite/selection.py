@@ -8,7 +8,10 @@ from spinbench.errors import suggest
 from spinbench.options import Place, show
 
 T = TypeVar("T")
-_COMMON_KEYS = ("task", "model", "prior", "method", "seed", "label", "benchmark", "train_share")
+_COMMON_KEYS = (
+    *("suite", "benchmark", "task", "model", "train_share"),
+    *("prior", "method", "label", "seed"),
+)
 
 
 def select(

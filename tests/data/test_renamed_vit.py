@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 import spinbench
-from support.suites import stages
+from support.suites import released_finetuning, stages
 
 STORED = Path(__file__).parent / "transformers-4"
 """A suite, the folder that version 0.1.0 made of it with transformers 4.57, and the outputs of
@@ -31,7 +31,9 @@ def test_the_dense_network_and_the_posterior_predict_as_they_did():
 def test_pruning_goes_on_from_the_stored_masks(cli):
     shutil.copytree(STORED, ".", dirs_exist_ok=True)
     before = stages()
-    cli.run("suite.toml", "--set", 'priors=[{ name = "spin", sparsity = 0.6 }]')
+    cli.run(
+        "suite.toml", "--set", 'priors=[{ name = "spin", sparsity = 0.6 }]', *released_finetuning()
+    )
     assert before.items() < stages().items()
     assert len(stages(kind="prune")) == 2
 

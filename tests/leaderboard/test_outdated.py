@@ -53,8 +53,8 @@ def test_only_the_entries_that_a_correction_reaches_are_outdated(changes, is_rea
 
 
 def test_an_outdated_entry_has_no_rank_and_leaves_its_label_to_its_rerun():
-    rerun = entry([2.0, 2.1], NUMERICS, PRUNED | {"settings.finetune.weight_decay": 0.0})
-    (table,) = rank_entries([entry([1.0, 1.1], 1), rerun, entry([3.0, 3.2], 1, {}, "other")])
+    rerun = entry([0.5, 0.6], NUMERICS, PRUNED | {"settings.finetune.weight_decay": 0.0})
+    (table,) = rank_entries([entry([0.3, 0.4], 1), rerun, entry([0.7, 0.8], 1, {}, "other")])
     shown = [(row.name, row.rank and row.rank.position, row.unranked) for row in table.standings]
     assert shown == [("mine", 1, ""), ("other", 2, ""), ("mine (numerics 1)", None, "outdated")]
 
@@ -66,7 +66,7 @@ def test_the_site_keeps_an_outdated_entrys_figures_and_names_the_correction(cli)
     rows = json.loads(Path("site/results.json").read_text())
     own = [row for row in rows if row["label"] == stored.label]
     assert [row["nll"] for row in own] == [run.metrics["nll"] for run in stored.runs]
-    assert {(row["flags"], row["position"]) for row in own} == {("outdated", None)}
+    assert {("outdated" in row["flags"], row["position"]) for row in own} == {(True, None)}
     assert all(row["position"] for row in rows if row not in own)
     assert CORRECTIONS[0].change[:30] in Path(f"site/entries/{stored.file_stem}.html").read_text()
 

@@ -84,7 +84,7 @@ def test_stored_entries_are_flagged_by_their_own_figures(committed):
     (sampled,) = parsed(changed(made_up_entry("old", BY_SEED, "hmc"), {"metrics.r_hat": 2.7}))
     assert (sampled.runs[0].flags, "unconverged" in sampled.flags) == (None, True)
     assert {"shortened" in e.flags for e in entries if e.suite == "cifar"} == {True}
-    assert [e.flags for e in entries if e.suite == "mnist" and e.flags] == []
+    assert {flag for e in entries if e.suite == "mnist" for flag in e.flags} <= {"outdated"}
 
 
 def test_pairing_finds_what_the_spread_of_seeds_hides():

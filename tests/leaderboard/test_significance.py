@@ -8,6 +8,7 @@ from scipy import stats
 
 from spinbench.leaderboard.significance import (
     Difference,
+    differences_from,
     holm,
     paired,
     ranks,
@@ -88,3 +89,12 @@ def test_verify_finds_a_false_mean_and_a_single_false_seed():
     assert problem.startswith("The mean nll differs by +0.08.")
     (problem,) = beyond_spread("nll", {**honest, 3: 0.5}, honest)
     assert problem.startswith("Seed 3: nll differs by +0.51.")
+
+
+@pytest.mark.parametrize(("seeds", "significant"), [(2, False), (5, False), (6, True)])
+def test_equal_differences_get_a_sign_test(seeds, significant):
+    right = 300 + np.arange(seeds)
+    accuracies = np.float32([right, right - 1]) / np.float32(354)
+    _, found = differences_from(accuracies.astype(float), 0, 0.0)
+    assert found.p == pytest.approx(stats.binomtest(0, seeds).pvalue)
+    assert (found.significant, found.margin) == (significant, None)

@@ -216,7 +216,7 @@ def test_a_table_and_a_label_identify_an_entry_in_the_downloads(committed):
     assert not rows.duplicated(["table", "label", "seed"]).any()
     means = rows.dropna(subset="position").groupby(["table", "label"])[["nll", "position"]].mean()
     assert (means.groupby("table").nll.rank(method="min") == means.position).all()
-    assert set(rows[rows.method == "sghmc"]["flags"].dropna()) == {"unconverged"}
+    assert "unconverged" in set(rows[rows.method == "sghmc"]["flags"])
 
 
 def test_the_downloads_show_which_seeds_a_table_counts(tmp_path):

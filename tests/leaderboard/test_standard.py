@@ -32,7 +32,7 @@ def test_its_settings_never_change(experiments):
         + [c and c.plugin.model_dump(mode="json") for c in (row.model, row.method, row.prior)]
         for row in experiments
     ]
-    assert digest(rows)[:16] == "1bc1ae4ebbe38fb4"
+    assert digest(rows)[:16] == "9b80616bbea2862c"
 
 
 def test_the_board_knows_its_size_and_its_data(experiments):

@@ -84,6 +84,13 @@ def test_the_fitted_temperature_undoes_overconfidence(average):
     )
 
 
+@pytest.mark.parametrize("average", ["logits", "probabilities"])
+def test_a_few_rows_without_an_error_hardly_sharpen(average):
+    labels = torch.randint(8, (100,))
+    logits = 5.0 * torch.nn.functional.one_hot(labels) + 0.5 * torch.randn(3, 100, 8)
+    assert 0.4 < ours.fit_temperature(lambda: [(logits, labels)], average) < 1
+
+
 def test_auroc():
     assert auroc(torch.tensor([100.0, 101.0]), torch.tensor([102.0, 103.0])) == 1.0
     assert auroc(torch.ones(3), torch.ones(2)) == 0.5

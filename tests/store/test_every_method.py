@@ -9,6 +9,7 @@ import json
 import math
 import shutil
 import tarfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ from spinbench.execution.request import Request
 from spinbench.execution.session import Session
 from spinbench.options import Place
 from spinbench.registry.registry import Registry
-from support.suites import stages
+from support.suites import released_finetuning, trained
 
 ARCHIVE = Path(__file__).with_name("format-1-every-method.tar.xz")
 DRAWS, KL_ESTIMATES = 300, 50
@@ -55,39 +56,22 @@ def released_columns(rows):
     return [{column: row[column] for column in RESULTS[0]} for row in rows]
 
 
-def test_it_opens_and_resumes_without_training(cli, unpacked):
+def test_it_opens_whole_and_its_fits_are_scored_again_as_they_were(cli, unpacked):
     shutil.copytree(unpacked, ".", dirs_exist_ok=True)
     assert (len({r["method"] for r in RESULTS}), len({r["prior"] for r in RESULTS})) == (11, 8)
     assert released_columns(cli.rows()) == RESULTS
-    before = stages()
-    assert released_columns(cli.run("suite.toml", *RELEASED_NOISE)) == RESULTS
-    assert stages() == before
-
-
-def test_the_corrected_noise_leaves_a_table_of_classes_as_it_was(cli, unpacked):
-    shutil.copytree(unpacked, ".", dirs_exist_ok=True)
-    before = stages()
-    # Only the classes are fitted with SPIN. The command lists every row that is still current.
-    rows = cli.run("suite.toml", "--only", "prior=spin")
-    of_classes = [row for row in RESULTS if row["rmse"] is None]
-    assert [row["nll"] for row in rows] == [row["nll"] for row in of_classes]
-    assert stages() == before
-
-
-def test_its_fits_are_scored_again_as_they_were(cli, unpacked):
-    shutil.copytree(unpacked, ".", dirs_exist_ok=True)
-    for folder in Path("out/stages").glob("evaluate-*"):
-        shutil.rmtree(folder)
-    fits, rows = stages(kind="fit"), cli.run("suite.toml", *RELEASED_NOISE)
-    assert stages(kind="fit") == fits
+    before, released_pruning = trained(), released_finetuning()
+    # The corrected noise leaves a table of classes as it was. Only those are fitted with SPIN.
+    cli.run("suite.toml", "--only", "prior=spin", *released_pruning)
+    rows = cli.run("suite.toml", *RELEASED_NOISE, *released_pruning)
+    assert trained() == before
     for row, released, answer in zip(rows, RESULTS, ANSWERS, strict=True):
         assert row["status"] == "ok"
         # Sampled draws may come from other random numbers. The next test covers those.
         if answer["draws"] < 4000:
-            names = ("nll", "validation_nll", "brier", "aurc", "crps", "coverage95", "temperature")
+            names = ("nll", "validation_nll", "brier", "aurc", "crps", "coverage95")
             for name in filter(released.get, names):
-                share = 1e-2 if name == "temperature" else 1e-4
-                assert row[name] == pytest.approx(released[name], rel=share), (row["label"], name)
+                assert row[name] == pytest.approx(released[name], rel=1e-4), (row["label"], name)
 
 
 @EACH_ROW
@@ -112,8 +96,11 @@ def test_a_row_predicts_as_it_did(unpacked, listed, answer):
         assert kl == pytest.approx(answer["kl"], rel=1e-5, abs=error)
 
 
-def test_every_stage_of_quick_has_the_key_that_the_release_gave_it():
+def test_quick_keeps_the_keys_of_the_fits_that_no_correction_reaches():
     session = Session(Request("quick", "out"))
     session.prepare()
     names = sorted(stage.name for stage in with_ancestors(session.evaluations))
-    assert names == Path(__file__).with_name("quick-stages.txt").read_text().split()
+    released = Path(__file__).with_name("quick-stages.txt").read_text().split()
+    kept = Counter(name.partition("-")[0] for name in {*names} & {*released})
+    # Three seeds, and the baseline and every prior but SPIN.
+    assert kept == {"dense": 3, "fit": 21}

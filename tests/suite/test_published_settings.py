@@ -100,8 +100,9 @@ def test_every_prior_of_a_paper_suite_has_the_published_settings(suite):
             wanted = usual | EXCEPTIONS.get((suite, model), EXCEPTIONS.get(suite, {})).get(name, {})
             if row.label == "gaussian, dense start":
                 wanted.pop("start", None)
-            found = {key: getattr(getattr(row.settings, name), key) for key in wanted}
-            assert found == pytest.approx(wanted), (*where, name)
+            for key, value in wanted.items():
+                found = getattr(getattr(row.settings, name), key)
+                assert found == pytest.approx(value), (*where, name, key)
 
 
 def test_resnet18_starts_every_batch_norm_scale_at_one():

@@ -46,5 +46,18 @@ def records(folder="out", kind="*"):
     return [json.loads(path.read_text()) for path in paths]
 
 
+def trained(folder="out"):
+    """As `stages`, without those that only score."""
+    return {name: time for name, time in stages(folder).items() if not name.startswith("evaluate")}
+
+
+def released_finetuning(folder="out"):
+    """The flags that bring back the fine-tuning which a stored folder had by default."""
+    rows = json.loads(Path(folder, "run.json").read_text())["rows"]
+    stored = next(row["settings"]["finetune"] for row in rows if row["settings"]["pruner"])
+    keys = ("epochs", "lr", "final_lr", "weight_decay")
+    return [word for key in keys for word in ("--set", f"finetune.{key}={stored[key]}")]
+
+
 def untimed(rows):
     return [{key: value for key, value in row.items() if key != "seconds"} for row in rows]
