@@ -54,7 +54,9 @@ def test_a_table_by_kl_weight_pairs_like_with_like_and_repeats_the_baseline():
     entries = parsed(
         made_up_entry("dense", [1.375, 1.375], prior=None, suite="s", fit_keys=[]),
         *(
-            made_up_entry(f"{name} kl_weight={w}", [nll, nll], fit={"kl_weight": w}, suite="s")
+            made_up_entry(
+                f"{name} kl_weight={w}", [nll / 2, 1.5 * nll], fit={"kl_weight": w}, suite="s"
+            )
             for (name, w), nll in scores.items()
         ),
     )

@@ -164,7 +164,7 @@ WRONG = {
                 x = np.random.RandomState(0).normal(size=(50, 2))
                 return spinbench.Split(x, x[:, 0])
         """,
-        "100% of the test rows",
+        "50 of 50 test rows",
     ),
     "unseeded task": (
         """

@@ -13,7 +13,7 @@ from spinbench.options import Place
 from spinbench.registry.registry import Registry
 from spinbench.settings import InputSettings
 from support.files import write_class_folders, write_parquet
-from support.suites import stages
+from support.suites import stages, trained
 
 RELEASED = Path(__file__).parent / "file-order"
 """A suite, and the folder that version 0.1.0 made of it on the data of `write_sets`."""
@@ -86,9 +86,9 @@ def test_every_image_keeps_its_label():
 def test_a_folder_of_the_first_release_resumes_extends_and_is_analysed(cli):
     write_sets("data")
     shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
-    before = stages()
+    before = trained()
     cli.run("suite.toml", "--data", "data")
-    assert stages() == before
+    assert trained() == before
 
     cli.run("suite.toml", "--data", "data", "--set", 'priors=["gaussian", "laplace"]')
     assert before.items() < stages().items()

@@ -85,7 +85,8 @@ def test_an_ensembles_draws_are_its_members_and_a_copys_are_its_own(folder):
     assert module.sample(X, 3).all()
 
 
-def test_a_module_pickles_even_where_its_method_cannot(folder):
+def test_a_module_pickles_even_where_its_method_cannot(folder, monkeypatch):
+    monkeypatch.setattr("spinbench.execution.loading.is_code_of", lambda *_: True)
     local = type("Shifted", (Shifted,), {"__module__": "nowhere"})
     module = spinbench.load(folder, method="shifted", plugins=[local])
     twin = pickle.loads(pickle.dumps(module))

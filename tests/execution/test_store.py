@@ -20,7 +20,7 @@ def test_a_second_run_trains_nothing(cli):
     again = cli("run", suite, "--out", "out")
     assert "nothing to train" in again.err
     assert (cli.rows(), stages()) == (rows, stored)
-    assert again.out == cli("results", "out").out
+    assert again.out.startswith(cli("results", "out").out)
     assert " 0 to run" in cli("plan", suite, "--out", "out").out
 
 

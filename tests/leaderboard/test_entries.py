@@ -24,7 +24,7 @@ def entries(folder="leaderboard"):
 
 
 def contents(*folders):
-    return {p: p.read_bytes() for f in folders for p in Path(f).rglob("*") if p.is_file()}
+    return {p: p.read_bytes() for f in folders for p in Path(f).rglob("[!.]*") if p.is_file()}
 
 
 def test_the_board_holds_the_runs_rows_and_each_command_reproduces_its_own(cli):
@@ -43,7 +43,9 @@ def test_the_board_holds_the_runs_rows_and_each_command_reproduces_its_own(cli):
     cli("leaderboard", "build")
     published = json.loads(Path("site/results.json").read_text())
     assert published[0].keys() == {*rows[0], "table", "position", "rank_low", "rank_high"}
-    assert {str({k: r[k] for k in rows[0]}) for r in published} == set(map(str, rows))
+    # An entry holds only the candidate that was chosen.
+    chosen = [row | {"tried": None} for row in rows]
+    assert {str({k: r[k] for k in rows[0]}) for r in published} == set(map(str, chosen))
 
     for number, (label, entry) in enumerate(entries().items()):
         _, _, *arguments = shlex.split(entry["command"])

@@ -30,7 +30,7 @@ class Correlated(Prior):
 
     def setup(self, weights: Weights) -> State:
         filters: dict[torch.Size, list[Tensor]] = {}
-        spans = {}
+        spans: dict[str, Tensor] = {}
         for tensor in weights:
             if (kernel := tensor.shape[2:]).numel() > 1:
                 places = torch.arange(tensor.slice.start, tensor.slice.stop)

@@ -12,23 +12,28 @@ from spinbench_plugins.readers.grid import RawTable
 from spinbench_plugins.tasks.splitting import equal_rows
 
 _FEWEST_ROWS_IN_ORDER, _FEWEST_SHUFFLED_ROWS = 10, 30
-_IDENTIFIER = re.compile(r"(?i:(.*[_ .-])?(id|index|nr|no)\.?)|.*[a-z](Id|ID)")
+_IDENTIFIER = re.compile(r"(?i:(.*[_ .-])?(id|index|nr|no|row)\.?)|.*[a-z](Id|ID)")
 # Repeats are natural if there are at most so many distinct rows, with so many rows to each.
 _NATURAL_REPEATS = ((10, 2), (100, 4))
 
 
 def numbering_columns(features: Mapping[str, Column], table: RawTable) -> list[str]:
-    """Those of distinct whole numbers that count up, leave few gaps, or are called identifiers."""
+    """Those of distinct whole numbers that leave few gaps, or are called identifiers."""
     found = []
     for name, column in features.items():
-        values, rows = column.values, len(column.values)
-        if column.kind != "number" or rows < _FEWEST_ROWS_IN_ORDER or (values % 1 != 0).any():
+        values = column.values[~column.is_blank()]
+        rows = len(values)
+        if column.kind != "number" or rows < max(_FEWEST_ROWS_IN_ORDER, 0.9 * len(column.values)):
             continue
-        if len(np.unique(values)) < rows:
+        if (values % 1 != 0).any() or len(np.unique(values)) < rows:
+            continue
+        is_called_so = _IDENTIFIER.fullmatch(name)
+        if len(features) == 1 and not is_called_so:
+            # A table of x and y has nothing else to learn from.
             continue
         steps = np.diff(values)
         has_few_gaps = np.ptp(values) < (2 * rows if rows >= _FEWEST_SHUFFLED_ROWS else rows)
-        if (steps == steps[0]).all() or has_few_gaps or _IDENTIFIER.fullmatch(name):
+        if has_few_gaps or is_called_so:
             found.append(name)
         elif (steps > 0).all() or (steps < 0).all():
             table.fail(

@@ -141,7 +141,11 @@ def test_ordinary_numbers_raise_no_alarm(seed):
 
 @pytest.mark.parametrize(
     "numbers",
-    [range(ROWS), range(5000, 5000 - 7 * ROWS, -7), np.random.default_rng(0).permutation(ROWS)],
+    [
+        range(ROWS),
+        [None, *range(5000, 5001 - ROWS, -1)],
+        np.random.default_rng(0).permutation(ROWS),
+    ],
 )
 def test_a_column_that_numbers_the_rows_is_left_out_unless_asked_for(numbers):
     save(frame(number=numbers))
@@ -150,8 +154,11 @@ def test_a_column_that_numbers_the_rows_is_left_out_unless_asked_for(numbers):
     assert load(keep=["number"]).feature_names == ("number", "x")
 
 
-def test_whole_numbers_in_order_are_asked_about():
-    save(frame(size=np.arange(ROWS) ** 2))
+@pytest.mark.parametrize("numbers", [np.arange(ROWS) ** 2, 5000 - 7 * np.arange(ROWS)])
+def test_whole_numbers_in_order_are_asked_about(numbers):
+    save(frame(id=numbers))
+    assert load().feature_names == ("x",)
+    save(frame(size=numbers))
     with pytest.raises(InputError, match=r'drop = \["size"\].*keep = \["size"\]'):
         load()
 
@@ -195,4 +202,12 @@ def test_a_point_is_judged_by_the_whole_table():
     assert set(load().inputs[:, 0]) == {880, 1872}
     Path("t.csv").write_text("\n".join(lines).replace(",5", ""))
     with pytest.raises(InputError, match=r"reads two ways\. Set decimal"):
+        load()
+
+
+def test_a_count_that_is_the_only_feature_is_used_unless_it_is_called_an_id():
+    save(frame().assign(x=range(ROWS)))
+    assert load().feature_names == ("x",)
+    save(frame(id=range(ROWS)).drop(columns="x"))
+    with pytest.raises(InputError, match="name one in `keep`"):
         load()
