@@ -17,14 +17,17 @@ def shortfalls(board: Sequence[Entry], ids: Collection[str]) -> list[str]:
     for standing in (standing for table in tables for standing in table.standings):
         standings.setdefault(standing.entry.id, []).append(standing)
     counted = {s.entry.id for table in contest_of(tables).tables for s in table.standings}
-    labels: dict[str, dict[str, None]] = {}
+    labels: dict[tuple[str, str], dict[str, None]] = {}
     for entry in (entry for entry in board if entry.id in ids):
         lacking = list(_to_be_ranked(entry, standings[entry.id]))
         if entry.suite == rules.CONTEST:
             lacking += _to_enter(entry, board, is_counted=bool(lacking) or entry.id in counted)
         for sentence in lacking:
-            labels.setdefault(sentence, {})[f"'{entry.label}'"] = None
-    return [f"{_listed(list(named))}: {sentence}" for sentence, named in labels.items()]
+            labels.setdefault((entry.suite, sentence), {})[f"'{entry.label}'"] = None
+    return [
+        f"{_listed(list(named))} of the suite '{suite}': {sentence}"
+        for (suite, sentence), named in labels.items()
+    ]
 
 
 def _to_be_ranked(entry: Entry, standings: Sequence[Standing]) -> Iterator[str]:

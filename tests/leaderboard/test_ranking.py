@@ -87,6 +87,12 @@ def test_stored_entries_are_flagged_by_their_own_figures(committed):
     assert {flag for e in entries if e.suite == "mnist" for flag in e.flags} <= {"outdated"}
 
 
+def test_a_suite_that_sets_its_own_length_is_not_called_shortened(committed):
+    own_length = [table for table in committed if table.example.suite in ("temperature", "truth")]
+    assert any(table.example.shortened for table in own_length)
+    assert not any(table.shortened for table in own_length)
+
+
 def test_pairing_finds_what_the_spread_of_seeds_hides():
     (table,) = tables(
         made_up_entry("gaussian", BY_SEED + 0.1 + JITTER, prior="gaussian"),
