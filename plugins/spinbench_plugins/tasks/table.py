@@ -250,7 +250,7 @@ class Table(Task):
         settled = self.missing if isinstance(self.missing, dict) else ()
         vouched = kept | {column_called(name, table) for name in settled}
         if self.missing != []:
-            refuse_codes(columns, [name for name in columns if name not in vouched], table)
+            refuse_codes(columns, {n: self._marks(n) for n in columns if n not in vouched}, table)
         is_vouched = target in {column_called(name, table) for name in self.text}
         if not is_vouched and (alike := near_duplicates(columns[target].labels)):
             table.fail(

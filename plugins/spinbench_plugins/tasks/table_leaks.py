@@ -19,17 +19,21 @@ _NATURAL_REPEATS = ((10, 2), (100, 4))
 
 def numbering_columns(features: Mapping[str, Column], table: RawTable) -> list[str]:
     """Those of distinct whole numbers that leave few gaps, or are called identifiers."""
-    found = []
+    found, groups = [], _equal_features(features.values())
+    # A row that was entered twice has its number twice.
+    once = slice(None) if groups is None else np.unique(groups, return_index=True)[1]
     for name, column in features.items():
-        values = column.values[~column.is_blank()]
+        values = column.values[once][~column.is_blank()[once]]
         rows = len(values)
-        if column.kind != "number" or rows < max(_FEWEST_ROWS_IN_ORDER, 0.9 * len(column.values)):
+        if column.kind != "number" or rows < max(
+            _FEWEST_ROWS_IN_ORDER, 0.9 * len(column.values[once])
+        ):
             continue
         if (values % 1 != 0).any() or len(np.unique(values)) < rows:
             continue
         is_called_so = _IDENTIFIER.fullmatch(name)
-        if len(features) == 1 and not is_called_so:
-            # A table of x and y has nothing else to learn from.
+        # A table of x and y has nothing else to learn from, and one of few cases numbers those.
+        if not is_called_so and (len(features) == 1 or rows < 0.4 * len(column.values)):
             continue
         steps = np.diff(values)
         has_few_gaps = np.ptp(values) < (2 * rows if rows >= _FEWEST_SHUFFLED_ROWS else rows)
@@ -45,10 +49,7 @@ def numbering_columns(features: Mapping[str, Column], table: RawTable) -> list[s
 
 def repeated_rows(features: Collection[Column]) -> NDArray[Any] | None:
     """A number that rows of equal features share. None if all differ, or repeats are natural."""
-    columns = [_as_the_network_sees(column) for column in features]
-    if not columns:
-        return None
-    groups = equal_rows(map(bytes, np.column_stack(columns)))
+    groups = _equal_features(features)
     if groups is None:
         return None
     distinct = groups.max() + 1
@@ -56,8 +57,19 @@ def repeated_rows(features: Collection[Column]) -> NDArray[Any] | None:
         distinct <= most and len(groups) >= each * distinct for most, each in _NATURAL_REPEATS
     ]
     # Rows that agree in two finely measured columns were copied, however few they are.
-    measured = sum(len(np.unique(values)) > 0.8 * distinct for values in columns)
+    measured = sum(len(np.unique(_as_the_network_sees(c))) > 0.8 * distinct for c in features)
     return None if is_few[0] or (is_few[1] and measured < 2) else groups
+
+
+def _equal_features(features: Collection[Column]) -> NDArray[Any] | None:
+    columns = [_as_the_network_sees(column) for column in features]
+    if not columns:
+        return None
+    # Equal rows have equal sums, and sorting numbers is much quicker than comparing rows.
+    sums = sum(np.sin(np.nan_to_num(values) + number) for number, values in enumerate(columns))
+    if len(np.unique(sums)) == len(columns[0]):
+        return None
+    return equal_rows(map(bytes, np.column_stack(columns)))
 
 
 def _as_the_network_sees(column: Column) -> NDArray[Any]:

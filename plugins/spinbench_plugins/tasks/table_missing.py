@@ -42,27 +42,31 @@ def without_codes(column: Column, marks: Marks) -> Column:
     return column
 
 
-def refuse_codes(columns: Mapping[str, Column], names: Sequence[str], table: RawTable) -> None:
-    """Stops at a repeated value that lies far outside the rest of one of the named columns."""
-    for name in names:
+def refuse_codes(
+    columns: Mapping[str, Column], marks: Mapping[str, Marks], table: RawTable
+) -> None:
+    """Stops at a repeated value far outside the rest of its column. `marks` are those given."""
+    for name, given in marks.items():
         values = columns[name].values
         for sign in (1, -1) if columns[name].kind == "number" else ():
             codes = _low_codes(sign * values, sign, columns)
             if len(rows := np.flatnonzero(np.isin(values, codes))):
                 rest = values[~np.isin(values, codes)]
                 listed = ", ".join(map(_shortest, codes))
+                advice = f"set missing = [{listed}]. If it is a measurement, set missing = []"
+                if given:
+                    advice = f'add it to `missing`. If it is a measurement, set keep = ["{name}"]'
                 table.fail(
                     f"'{name}' is {listed} in {len(rows)} of its rows, such as "
                     f"{table.where(rows[0])}, and otherwise from {np.nanmin(rest):g} to "
-                    f"{np.nanmax(rest):g}. If that stands for a missing value, set missing = "
-                    f"[{listed}]. If it is a measurement, set missing = []."
+                    f"{np.nanmax(rest):g}. If that stands for a missing value, {advice}."
                 )
 
 
 def _low_codes(values: NDArray[Any], sign: int, columns: Mapping[str, Column]) -> list[float]:
     """The lowest of `values` if they look like codes, times `sign`: as the file has them."""
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    for size in range(min(_MOST_CODES, len(distinct) - _FEWEST_OTHER_VALUES), 0, -1):
+    for size in range(min(_MOST_CODES, len(distinct) - 2), 0, -1):
         codes, rest = sign * distinct[:size], distinct[size:]
         gap = rest[0] - distinct[size - 1]
         # The other end is left out, as it may have a code too.
@@ -70,7 +74,9 @@ def _low_codes(values: NDArray[Any], sign: int, columns: Mapping[str, Column]) -
         repeats = min(_differing_rows(values == code, columns) for code in distinct[:size])
         nines = [bool(_NINES.fullmatch(f"{code:.7g}")) for code in codes]
         is_lone_negative = sign > 0 and codes[-1] < 0 <= rest[0] and (codes % 1 == 0).all()
-        if all(nines) or is_lone_negative:
+        if len(rest) < _FEWEST_OTHER_VALUES:
+            is_code = repeats > 1 and gap > 5 * np.ptp(rest) and codes.all()
+        elif all(nines) or is_lone_negative:
             is_apart = gap > 3 * np.diff(rest[:10]).mean()
             is_spike = counts[:size].min() > 3 * counts[size + 1 : size + 6].max()
             is_among_fractions = is_lone_negative and (rest % 1 != 0).any()

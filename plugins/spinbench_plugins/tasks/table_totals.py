@@ -50,7 +50,7 @@ def doubtful_totals(columns: Mapping[str, Column]) -> Iterator[tuple[Rows, str]]
         if labels:
             rows = np.flatnonzero(np.isin(column.values, labels))
             yield rows, f"has '{column.labels[column.values[rows[0]]]}' in '{name}'"
-    values = np.nan_to_num(_numbers(columns))
+    values = _zero_for_blank(_numbers(columns))
     if len(rows := _improbable_sums(values)):
         yield rows, "is the sum of some rows above it"
     if len(rows := _improbable_sums(values[::-1])):
@@ -61,7 +61,12 @@ def _numbers(columns: Mapping[str, Column], most: int | None = _MOST_COLUMNS) ->
     """Of a wide table, the columns with the most distinct values."""
     found = [column.values for column in columns.values() if column.kind == "number"]
     found.sort(key=lambda values: -len(np.unique(values[:1000])))
-    return np.column_stack(found[:most]) if found else np.empty((0, 0))
+    return np.array(found[:most]).T if found else np.empty((0, 0))
+
+
+def _zero_for_blank(values: Rows) -> Rows:
+    is_blank = np.isnan(values)
+    return np.where(is_blank, 0, values) if is_blank.any() else values
 
 
 def _searches(values: Rows, groups: list[Rows]) -> Iterator[Rows]:
@@ -69,7 +74,7 @@ def _searches(values: Rows, groups: list[Rows]) -> Iterator[Rows]:
     if len(values) < _FEWEST_TERMS:
         return
     last = len(values) - 1
-    for column in np.nan_to_num(values).T:
+    for column in _zero_for_blank(values).T:
         yield _tiling(column)
         yield last - _tiling(column[::-1])
     yield _running_totals(values)
@@ -80,7 +85,7 @@ def _searches(values: Rows, groups: list[Rows]) -> Iterator[Rows]:
 
 def _summed(values: Rows) -> tuple[Rows, Rows, Rows]:
     """For each column: the sum, how many numbers went into it, and the largest of them."""
-    terms = np.nan_to_num(values)
+    terms = _zero_for_blank(values)
     return terms.sum(0), np.count_nonzero(terms, 0), np.abs(terms).max(0, initial=0)
 
 
@@ -104,11 +109,14 @@ def _running_totals(values: Rows) -> Rows:
     start, span = 0, 64
     while start + _FEWEST_TERMS < len(values):
         window = values[start : start + span]
-        terms = np.nan_to_num(window[:-1])
-        largest = np.maximum.accumulate(np.abs(terms))
-        is_sum = _are_sums(window[1:], terms.cumsum(0), (terms != 0).cumsum(0), largest)
+        terms = _zero_for_blank(window[:-1])
+        sums = terms.cumsum(0)
+        near = np.flatnonzero((np.abs(window[1:] - sums) <= _ROUNDED * np.abs(sums)).any(1))
+        terms = terms[: near.max(initial=0) + 1]
+        counts, largest = (terms != 0).cumsum(0), np.maximum.accumulate(np.abs(terms))
+        is_sum = _are_sums(window[1:][near], sums[near], counts[near], largest[near])
         if is_sum.any():
-            found.append(start + 1 + int(is_sum.argmax()))
+            found.append(start + 1 + int(near[is_sum.argmax()]))
             start, span = found[-1] + 1, 64
         elif start + span >= len(values):
             break
@@ -140,14 +148,13 @@ def _tiling(column: Rows) -> Rows:
 
 def _group_totals(values: Rows, groups: Rows) -> Rows:
     """The rows that sum one group, wherever they stand. Only the largest rows can."""
-    size = (np.abs(np.nan_to_num(values)) / (_summed(values)[2] + 1e-300)).sum(1)
+    size = (np.abs(_zero_for_blank(values)) / (np.nanmax(np.abs(values), 0, initial=1e-300))).sum(1)
     candidates = np.argsort(-size)[: 2 * (groups.max() + 1)]
     found = set()
-    for group in np.unique(groups):
-        members = np.flatnonzero(groups == group)
-        inside = np.intersect1d(candidates, members)
-        for row in (None, *inside[np.argsort(-size[inside])[:1]]):
-            rows = np.setdiff1d(candidates, members) if row is None else np.array([row])
+    for group in np.flatnonzero(np.bincount(groups)):
+        members, is_inside = np.flatnonzero(groups == group), groups[candidates] == group
+        for row in (None, *candidates[is_inside][:1]):
+            rows = candidates[~is_inside] if row is None else np.array([row])
             found |= set(rows[_are_sums(values[rows], *_summed(values[members[members != row]]))])
     return np.array(sorted(found), int)
 

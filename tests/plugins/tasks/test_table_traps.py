@@ -211,3 +211,18 @@ def test_a_count_that_is_the_only_feature_is_used_unless_it_is_called_an_id():
     save(frame(id=range(ROWS)).drop(columns="x"))
     with pytest.raises(InputError, match="name one in `keep`"):
         load()
+
+
+@pytest.mark.parametrize(("levels", "code"), [(2, -9), (2, -999), (5, 99)])
+def test_a_code_is_noticed_among_a_few_levels(levels, code):
+    answers = np.arange(ROWS) % levels
+    answers[::11] = code
+    save(frame(answer=answers))
+    with pytest.raises(InputError, match=f"'answer' is {code} in 11"):
+        load()
+
+
+def test_rows_that_were_entered_twice_do_not_hide_their_numbers():
+    table = frame(number=range(ROWS))
+    save(pd.concat([table, table[:30]]))
+    assert load().feature_names == ("x",)
