@@ -48,7 +48,7 @@ def predictions(saved: SavedRow, path: Path | None, data_root: Path | None) -> C
         if path is None:
             split = saved.context.data.split("test")
             identity: Columns = {"row": list(range(len(split.inputs)))}
-            identity = _joined(identity, {k: v.tolist() for k, v in split.identity.items()})
+            identity |= _beside(identity, {k: v.tolist() for k, v in split.identity.items()})
         else:
             split, identity = read_new_inputs(saved, path, data_root)
         (draws,) = _scoring_predictor(saved).over([DeviceSplit(split, saved.device)])
@@ -62,19 +62,19 @@ def predictions(saved: SavedRow, path: Path | None, data_root: Path | None) -> C
     row = saved.row
     flagged = f" It is flagged {', '.join(row.flags)}." if row.flags else ""
     _log.warning("Predicted with '%s', seed %d.%s", row.label, row.seed, flagged)
-    return {_free_name(name, columns, identity): v for name, v in identity.items()} | columns
+    return _beside(columns, identity) | columns
 
 
-def _joined(position: Columns, carried: Columns) -> Columns:
-    return position | {_free_name(name, position, carried): v for name, v in carried.items()}
+def _beside(ours: Columns, theirs: Columns) -> Columns:
+    """A user's columns, each renamed if one of ours has its name."""
 
+    def free(name: str) -> str:
+        renamed = name
+        while renamed in ours or (renamed != name and renamed in theirs):
+            renamed = f"input_{renamed}"
+        return renamed
 
-def _free_name(name: str, ours: Columns, theirs: Columns) -> str:
-    """A user's column gives way to one of ours with the same name."""
-    renamed = name
-    while renamed in ours or (renamed != name and renamed in theirs):
-        renamed = f"input_{renamed}"
-    return renamed
+    return {free(name): values for name, values in theirs.items()}
 
 
 def _scoring_predictor(saved: SavedRow) -> Predictor:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from spinbench_plugins.readers import dates
-from spinbench_plugins.readers.grid import RawTable
+from spinbench_plugins.readers.grid import RawTable, is_text
 
 ColumnKind = Literal["number", "date", "category"]
 MOST_CATEGORIES = 100
@@ -217,7 +217,7 @@ class ColumnReader:
             if _is_stored_number(cells):
                 certain.add(".")
                 continue
-            texts = _as_text(cells.unique() if _is_text(cells) else cells)
+            texts = _as_text(cells.unique() if is_text(cells) else cells)
             point, comma = (_matching(texts, _NUMBER[mark]) for mark in ".,")
             if (point & ~comma).any():
                 certain.add(".")
@@ -234,7 +234,7 @@ class ColumnReader:
                 self._refuse(name, infinite[0], "is not a plain number. Leave it blank")
             return Column("number", values)
         # The first cells rule out most columns of text at little cost.
-        if not _is_text(cells) or _finite_floats(_blank_as_null(cells[:100])) is None:
+        if not is_text(cells) or _finite_floats(_blank_as_null(cells[:100])) is None:
             return None
         has_point = pc.any(pc.match_substring(cells, ".")).as_py()
         if has_point and self._given_mark != ".":
@@ -268,8 +268,9 @@ class ColumnReader:
         )
 
 
-def _is_text(cells: Any) -> bool:
-    return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
+def spelled(value: str | float) -> str:
+    """A class or a mark as text. A whole number has no point."""
+    return value if isinstance(value, str) else f"{value:.15g}"
 
 
 def _is_stored_number(cells: Any) -> bool:
@@ -283,7 +284,7 @@ def _is_stored_date(cells: Any) -> bool:
 
 def _as_text(cells: Any) -> Any:
     """Trimmed, and with each run of white space as one space."""
-    if not _is_text(cells):
+    if not is_text(cells):
         texts = [None if cell is None else str(cell) for cell in cells.to_pylist()]
         cells = pa.array(texts, pa.string())
     spaced = pc.replace_substring_regex(cells.fill_null(""), r"[\s\pZ\v\x1c-\x1f\x85]+", " ")

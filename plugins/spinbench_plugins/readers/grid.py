@@ -83,6 +83,10 @@ class RawTable:
         )
 
 
+def is_text(cells: Any) -> bool:
+    return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
+
+
 def grid_of_rows(rows: Sequence[Sequence[str]], trim: bool = True) -> Grid:
     columns = [pa.array(cells, pa.string()) for cells in zip_longest(*rows, fillvalue="")]
     if trim:
@@ -149,7 +153,7 @@ def summary_labels(table: RawTable) -> tuple[str, ...]:
     """The words such as Average that are among a table's data."""
     found = set()
     for cells in table.columns.values():
-        if cells.type in (pa.string(), pa.large_string()):
+        if is_text(cells):
             pattern = f"^(?:{_SUMMARY_LABEL.pattern})$"
             is_label = pc.match_substring_regex(cells, pattern, ignore_case=True)
             found |= set(cells.filter(is_label).unique().to_pylist())

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt, TypeAdapter
 
 from spinbench import DataSource, InputError, Split, Task
-from spinbench_plugins.readers.columns import Column, ColumnReader
+from spinbench_plugins.readers.columns import Column, ColumnReader, spelled
 from spinbench_plugins.readers.grid import Layout, RawTable, summary_labels
 from spinbench_plugins.readers.tables import read_table
 from spinbench_plugins.tasks.splitting import TestShare, is_version_1, rows_of
@@ -95,7 +95,7 @@ class Table(Task):
             _targets(encoding, target, rows, path),
             classes=None if encoding.classes is None else len(encoding.classes),
             feature_names=encoding.feature_names,
-            class_names=tuple(map(_spelled, encoding.classes or ())),
+            class_names=tuple(map(spelled, encoding.classes or ())),
             notes=parsed.notes if is_training else (),
             groups=None if parsed.groups is None else parsed.groups[rows],
             identity={} if is_training else carried_columns(encoding, parsed.table, rows),
@@ -293,11 +293,7 @@ def _targets(
     numbers = {value: number for number, value in enumerate(encoding.classes)}
     if unseen := sorted(value for value in values if value not in numbers):
         raise InputError(
-            f"{path}: '{encoding.target}' is {_spelled(unseen[0])} in a test row and in no "
+            f"{path}: '{encoding.target}' is {spelled(unseen[0])} in a test row and in no "
             "training row. Correct it, or merge or remove so rare a class."
         )
     return np.array([numbers[value] for value in values], np.int64)[positions]
-
-
-def _spelled(value: str | float) -> str:
-    return value if isinstance(value, str) else f"{value:.15g}"

@@ -23,11 +23,11 @@ def numbering_columns(features: Mapping[str, Column], table: RawTable) -> list[s
     # A row that was entered twice has its number twice.
     once = slice(None) if groups is None else np.unique(groups, return_index=True)[1]
     for name, column in features.items():
-        values = column.values[once][~column.is_blank()[once]]
-        rows = len(values)
-        if column.kind != "number" or rows < max(
-            _FEWEST_ROWS_IN_ORDER, 0.9 * len(column.values[once])
-        ):
+        if column.kind != "number":
+            continue
+        cells = column.values[once]
+        values = cells[~np.isnan(cells)]
+        if (rows := len(values)) < max(_FEWEST_ROWS_IN_ORDER, 0.9 * len(cells)):
             continue
         if (values % 1 != 0).any() or len(np.unique(values)) < rows:
             continue

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from spinbench_plugins.readers.columns import Column
-from spinbench_plugins.readers.grid import RawTable
+from spinbench_plugins.readers.columns import Column, spelled
+from spinbench_plugins.readers.grid import RawTable, is_text
 
 Marks = Sequence[str | float]
 
@@ -26,8 +26,8 @@ def without_marks(table: RawTable, marks: Mapping[str, Marks]) -> RawTable:
     columns = dict(table.columns)
     for name in marks.keys() & columns.keys():
         cells = columns[name]
-        if cells.type in (pa.string(), pa.large_string()):
-            texts = pa.array(map(_spelled, marks[name]), cells.type)
+        if marks[name] and is_text(cells):
+            texts = pa.array(map(spelled, marks[name]), cells.type)
             columns[name] = pc.if_else(pc.is_in(cells, texts), "", cells)
     return replace(table, columns=columns)
 
@@ -99,10 +99,6 @@ def _differing_rows(is_chosen: NDArray[Any], columns: Mapping[str, Column]) -> i
     return len(rows) if is_all_alike else len(set(map(bytes, chosen)))
 
 
-def _spelled(mark: str | float) -> str:
-    return mark if isinstance(mark, str) else f"{mark:.15g}"
-
-
 def _shortest(code: float) -> str:
     """As it was typed, even if it was then stored in single precision."""
-    return _spelled(float(str(np.float32(code))) if np.float32(code) == np.float64(code) else code)
+    return spelled(float(str(np.float32(code))) if np.float32(code) == np.float64(code) else code)
