@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from spinbench.leaderboard import rules
-from spinbench.leaderboard.board import read_board
-from spinbench.leaderboard.claims import spell
-from spinbench.leaderboard.entry import Entry, Run
-from spinbench.leaderboard.published import reported_figure
-from spinbench.leaderboard.significance import Difference, differences_from
-from spinbench.leaderboard.standings import scores_of
-from spinbench.leaderboard.titles import data_title
-from spinbench.result_tables.statistics import mean_and_margin
-from spinbench.result_tables.summary import spell_estimate
+from spinbench.board import rules
+from spinbench.board.claims import spell
+from spinbench.board.entry import Entry, Run
+from spinbench.board.folder import read_board
+from spinbench.board.published import reported_figure
+from spinbench.board.standings import scores_of
+from spinbench.board.titles import data_title
+from spinbench.results.significance import Difference, differences_from
+from spinbench.results.statistics import mean_and_margin
+from spinbench.results.summary import spell_estimate
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/results.md"

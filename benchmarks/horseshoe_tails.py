@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 import spinbench
-from spinbench.result_tables.statistics import mean_and_margin
+from spinbench.results.statistics import mean_and_margin
 
 COLUMNS = ("Balance", "Lowest 1 %", "Highest 1 %, early draws", "Highest 1 %, late draws")
 # Beyond this, on either side, lies 1 % of the log of a standard half-Cauchy.

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from spinbench.leaderboard.command import reproducing_command
+from spinbench.board.command import reproducing_command
 
 TEMPLATE = Path(__file__).parents[1] / "tests/leaderboard/format-1/digits-mlp"
 

@@ -23,7 +23,7 @@ table.to_parquet("table.parquet")
 """
 _TIMED = """
 import time, pathlib, pandas, pyarrow.parquet, charset_normalizer, spinbench
-from spinbench_plugins.tasks.table import Table
+from spinbench_plugins.table.task import Table
 task, source = Table(path="table.{suffix}", target="y"), spinbench.DataSource(None, pathlib.Path())
 start = time.process_time()
 {statement}

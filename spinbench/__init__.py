@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from spinbench.api import load as load
     from spinbench.api import prior as prior
     from spinbench.api import run as run
+    from spinbench.bayes.log_posterior import LogPosterior as LogPosterior
     from spinbench.bayes.network import BayesianNetwork as BayesianNetwork
-    from spinbench.comparison.frames import compare as compare
-    from spinbench.comparison.frames import results as results
+    from spinbench.board.frames import compare as compare
+    from spinbench.board.frames import results as results
     from spinbench.contracts.hooks import Predictions as Predictions
     from spinbench.contracts.hooks import StageEvent as StageEvent
     from spinbench.contracts.hooks import hookimpl as hookimpl
@@ -25,11 +26,12 @@ if TYPE_CHECKING:
     from spinbench.contracts.method import Trainer as Trainer
     from spinbench.contracts.model import Model as Model
     from spinbench.contracts.posterior import Posterior as Posterior
+    from spinbench.contracts.posterior import with_slopes as with_slopes
     from spinbench.contracts.prior import Prior as Prior
     from spinbench.contracts.prior import State as State
     from spinbench.contracts.pruner import Pruner as Pruner
     from spinbench.contracts.pruner import PruneStep as PruneStep
-    from spinbench.contracts.slopes import with_slopes as with_slopes
+    from spinbench.contracts.settings import FitSettings as FitSettings
     from spinbench.contracts.task import VOID as VOID
     from spinbench.contracts.task import DataInfo as DataInfo
     from spinbench.contracts.task import DataSize as DataSize
@@ -37,12 +39,10 @@ if TYPE_CHECKING:
     from spinbench.contracts.task import Split as Split
     from spinbench.contracts.task import Task as Task
     from spinbench.contracts.task import held_out as held_out
+    from spinbench.contracts.text import read_text as read_text
     from spinbench.contracts.weights import Weights as Weights
     from spinbench.contracts.weights import WeightTensor as WeightTensor
     from spinbench.errors import InputError as InputError
-    from spinbench.settings import FitSettings as FitSettings
-    from spinbench.text import read_text as read_text
-    from spinbench.training.log_posterior import LogPosterior as LogPosterior
 
 _EXPORTS = {
     "api": ("bayesianize", "check", "load", "prior", "run"),

@@ -7,18 +7,17 @@ from typing import TYPE_CHECKING, Any
 from torch import nn
 
 from spinbench import api_arguments as arguments
-from spinbench.authoring.conformance import check_plugin
 from spinbench.bayes.network import BayesianNetwork
+from spinbench.cli.conformance import check_plugin
+from spinbench.contracts.options import Place
 from spinbench.contracts.prior import Prior
+from spinbench.contracts.registry import PluginSource, Registry, registry_in_use
 from spinbench.errors import InputError
-from spinbench.execution.device import own_randomness
-from spinbench.execution.loading import load_fit
-from spinbench.execution.request import Request
-from spinbench.execution.session import Session
-from spinbench.launch.start import Resources, launch
-from spinbench.options import Place
-from spinbench.registry.registry import PluginSource, Registry, registry_in_use
-from spinbench.result_tables.rows import with_all_columns
+from spinbench.results.rows import with_all_columns
+from spinbench.run.device import own_randomness
+from spinbench.run.loading import load_fit
+from spinbench.run.session import Request, Session
+from spinbench.run.start import Resources, launch
 from spinbench.store.folder import RunFolder
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from numbers import Integral
 from os import PathLike
 from pathlib import Path
 
+from spinbench.contracts.registry import PluginSource
 from spinbench.errors import InputError
-from spinbench.registry.registry import PluginSource
 
 
 def check_paths(**given: object) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from spinbench.registry.registry import Registry
-from spinbench.registry.sources import KINDS
-from spinbench.settings import TABLES
+from spinbench.contracts.registry import Registry
+from spinbench.contracts.settings import TABLES
+from spinbench.contracts.sources import KINDS
 from support.installing import install
 from support.programs import program as installed
 from support.suites import ROOT

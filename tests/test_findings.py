@@ -5,7 +5,7 @@ import shlex
 import pytest
 from scipy import stats
 
-from spinbench.leaderboard.board import read_board
+from spinbench.board.folder import read_board
 from support.boards import made_up_contest, made_up_entry, parsed, write_board
 from support.suites import ROOT
 

@@ -1,6 +1,6 @@
 import ast
 
-from spinbench.registry.registry import Registry
+from spinbench.contracts.registry import Registry
 from support.suites import ROOT
 
 # Data, not logic: the defaults of a suite and of `bayesianize`, the leaderboard's rules and

@@ -20,7 +20,7 @@ from unittest.mock import patch
 import torch
 
 import spinbench
-from spinbench.execution import backends
+from spinbench.run import backends
 from spinbench.training import compiling
 
 HERE = Path(__file__).resolve().parent

@@ -13,14 +13,14 @@ from torch.nn import functional as F
 
 import spinbench
 from spinbench.bayes.layout import prunable_weights
+from spinbench.bayes.task_network import TaskNetwork
+from spinbench.contracts.options import Place
+from spinbench.contracts.registry import Registry
+from spinbench.contracts.settings import AugmentSettings
 from spinbench.data.batches import DeviceSplit, TrainingBatches
-from spinbench.options import Place
-from spinbench.registry.registry import Registry
-from spinbench.settings import AugmentSettings
 from spinbench.suite.protocols import PROTOCOLS
 from spinbench.training.loop import Loop, Objective
 from spinbench.training.prediction import Predictor
-from spinbench.training.task_network import TaskNetwork
 
 CROP, CLASSES = 4, 10
 # The cost does not depend on the rate, and at this one no contender diverges on noise.

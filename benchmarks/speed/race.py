@@ -13,8 +13,8 @@ from multiprocessing.connection import Connection
 import torch
 from contenders import Work
 
-from spinbench.execution.allocator import keeping_freed_memory
-from spinbench.execution.device import computing_on
+from spinbench.run.device import computing_on
+from spinbench.training.memory import keeping_freed_memory
 
 # Long enough for the threads of the contender before to stop spinning.
 _PAUSE_SECONDS = 0.02

@@ -14,9 +14,9 @@ import torch
 from contenders import Case, peer, product
 from race import Entrant, race
 
-from spinbench.execution.allocator import keeping_freed_memory
-from spinbench.execution.device import choose_device, computing_on, environment
-from spinbench.registry.registry import Registry
+from spinbench.contracts.registry import Registry
+from spinbench.run.device import choose_device, computing_on, environment
+from spinbench.training.memory import keeping_freed_memory
 
 MNIST, CIFAR = (1, 28, 28), (3, 32, 32)
 CASES = {

@@ -22,11 +22,11 @@ import torch
 from numpyro import distributions, infer
 
 import spinbench
+from spinbench.bayes.task_network import TaskNetwork
+from spinbench.contracts.settings import AugmentSettings
 from spinbench.data.batches import DeviceSplit, TrainingBatches
 from spinbench.metrics.likelihoods import likelihood_of
-from spinbench.settings import AugmentSettings
 from spinbench.training.loop import Loop
-from spinbench.training.task_network import TaskNetwork
 from spinbench.training.trainer import LoopTrainer
 from spinbench_plugins.methods.mean_field import MeanField
 from spinbench_plugins.methods.sghmc import Sghmc

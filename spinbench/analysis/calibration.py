@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from spinbench.analysis.exhibit import CONTRASTS, GREY, Exhibit, legend_below, panels, plain
-from spinbench.analysis.study import Study, progress
-from spinbench.analysis.subject import Subject
+from spinbench.analysis.study import Study, Subject, progress
+from spinbench.contracts.settings import Averaging
 from spinbench.metrics.classification import BINS, RowScores, bin_of, log_predictive
 from spinbench.metrics.draws import RowTable, SplitDraws
 from spinbench.metrics.ood import auroc, uncertainty_by_row, uncertainty_scores
-from spinbench.settings import Averaging
 
 _HISTOGRAM_BINS = 30
 _SCALED = "temperature scaled"

@@ -12,9 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from spinbench.analysis.exhibit import Exhibit, legend_below, panels, plain, series
-from spinbench.analysis.study import NotApplicableError, Study, progress
-from spinbench.analysis.subject import Subject, bayesian_part
-from spinbench.training.task_network import TaskNetwork
+from spinbench.analysis.study import NotApplicableError, Study, Subject, bayesian_part, progress
+from spinbench.bayes.task_network import TaskNetwork
 
 _ROWS, _FEWEST_ROWS, _MOST_IN_LEGEND = 2000, 16, 20
 

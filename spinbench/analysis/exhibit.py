@@ -12,7 +12,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from spinbench.result_tables.formats import csv_text
+from spinbench.results.formats import csv_text
 from spinbench.store.files import replacing
 
 # For entries: Okabe and Ito's colours, which readers with colour blindness can tell apart.

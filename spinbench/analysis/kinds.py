@@ -11,11 +11,11 @@ from pathlib import Path
 from spinbench.analysis.exhibit import Exhibit, note_under_title, styled
 from spinbench.analysis.study import Effort, NotApplicableError, Study
 from spinbench.errors import InputError
-from spinbench.execution.allocator import keeping_freed_memory
-from spinbench.execution.device import computing_on
-from spinbench.execution.failures import refusing_exit
 from spinbench.hashing import digest
+from spinbench.run.device import computing_on
+from spinbench.run.failures import refusing_exit
 from spinbench.store.files import slug
+from spinbench.training.memory import keeping_freed_memory
 
 _log = logging.getLogger("spinbench")
 

@@ -12,12 +12,11 @@ from matplotlib.ticker import MaxNLocator
 from torch import Tensor, nn
 
 from spinbench.analysis.exhibit import SCALE, Exhibit, panels, plain
-from spinbench.analysis.study import NotApplicableError, Study, progress
-from spinbench.analysis.subject import Subject
+from spinbench.analysis.study import NotApplicableError, Study, Subject, progress
 from spinbench.bayes.layout import by_unit, find_sites
 from spinbench.bayes.network import BayesianNetwork
+from spinbench.bayes.task_network import TaskNetwork
 from spinbench.training.prediction import Predictor
-from spinbench.training.task_network import TaskNetwork
 
 _ROWS, _DRAWS = 256, 20
 

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from spinbench.analysis.exhibit import CONTRASTS, GREY, Exhibit, legend_below, panels, plain
-from spinbench.analysis.study import NotApplicableError, Study, progress
-from spinbench.analysis.subject import Subject
+from spinbench.analysis.study import NotApplicableError, Study, Subject, progress
 from spinbench.analysis.weights import LayerWeights, layers_of
 from spinbench.bayes.layout import assign
 from spinbench.bayes.network import BayesianNetwork

@@ -9,14 +9,14 @@ from spinbench.analysis.exhibit import Exhibit
 from spinbench.analysis.kinds import exhibits_of
 from spinbench.analysis.study import Effort, Study
 from spinbench.analysis.sweep import sweeps
-from spinbench.comparison.layout import summarize_comparison
-from spinbench.comparison.lineup import lineups_of
-from spinbench.comparison.pairing import Comparison, compare_lineup
+from spinbench.board.rendering import asset, render_page
+from spinbench.contracts.settings import FitSettings
 from spinbench.errors import InputError
-from spinbench.pages.rendering import asset, render_page
-from spinbench.result_tables.rows import Row, read_rows
-from spinbench.result_tables.summary import summarize_rows
-from spinbench.settings import FitSettings
+from spinbench.results.layout import summarize_comparison
+from spinbench.results.lineup import lineups_of
+from spinbench.results.pairing import Comparison, compare_lineup
+from spinbench.results.rows import Row, read_rows
+from spinbench.results.summary import summarize_rows
 from spinbench.store.folder import RunFolder
 
 _METRIC = "nll"

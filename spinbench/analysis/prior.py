@@ -17,8 +17,7 @@ from spinbench.analysis.exhibit import (
     panels,
     plain,
 )
-from spinbench.analysis.study import NotApplicableError, Study, progress
-from spinbench.analysis.subject import Subject, bayesian_part
+from spinbench.analysis.study import NotApplicableError, Study, Subject, bayesian_part, progress
 from spinbench.bayes.batch_norm import PerDrawStatistics
 from spinbench.errors import InputError
 from spinbench.metrics.ood import uncertainty_scores

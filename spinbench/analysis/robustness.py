@@ -1,16 +1,17 @@
 """Accuracy and uncertainty under attacks, rotation and noise."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from spinbench.analysis import perturbations
 from spinbench.analysis.exhibit import Exhibit, legend_below, panels
-from spinbench.analysis.study import NotApplicableError, Study, progress
-from spinbench.analysis.subject import Subject
+from spinbench.analysis.study import NotApplicableError, Study, Subject, progress
+from spinbench.bayes.network import evaluating
 from spinbench.data.pixels import as_float
 from spinbench.data.splits import targets_of
 from spinbench.metrics.classification import RowScores, log_predictive
@@ -26,6 +27,8 @@ _PERTURBATIONS = {
     "noise": ("sd", (0, 0.05, 0.1, 0.2, 0.3, 0.5)),
 }
 _MEASURES = {"accuracy": "Accuracy", "entropy": "Entropy, nats", "mi": "Mutual information, nats"}
+_PGD_STEPS, _PGD_REACH = 10, 2.5
+_LARGEST_BATCH = 128
 
 
 def analyze(study: Study) -> Iterator[Exhibit]:
@@ -75,6 +78,55 @@ def _measure(subject: Subject, study: Study) -> Iterator[dict[str, Any]]:
 def _perturbed(
     name: str, size: float, attacker: Predictor, images: Tensor, labels: Tensor
 ) -> Tensor:
-    if attack := {"FGSM": perturbations.fgsm, "PGD": perturbations.pgd}.get(name):
+    if attack := {"FGSM": fgsm, "PGD": pgd}.get(name):
         return attack(attacker, images, labels, size)
-    return (perturbations.rotated if name == "rotation" else perturbations.noisy)(images, size)
+    return (rotated if name == "rotation" else noisy)(images, size)
+
+
+def fgsm(attacker: Predictor, images: Tensor, labels: Tensor, bound: float) -> Tensor:
+    """Goodfellow et al., 2015."""
+    return _ascend(attacker, images, labels, bound, steps=1, stride=bound)
+
+
+def pgd(attacker: Predictor, images: Tensor, labels: Tensor, bound: float) -> Tensor:
+    """Madry et al., 2018, from the clean image."""
+    return _ascend(attacker, images, labels, bound, _PGD_STEPS, _PGD_REACH * bound / _PGD_STEPS)
+
+
+def rotated(images: Tensor, degrees: float) -> Tensor:
+    """Anticlockwise, on a black ground."""
+    if not degrees:
+        return images
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    aspect = images.shape[2] / images.shape[3]
+    matrix = images.new_tensor([[cos, -sin * aspect, 0], [sin / aspect, cos, 0]])
+    grid = F.affine_grid(matrix.expand(len(images), 2, 3), list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, align_corners=False)
+
+
+def noisy(images: Tensor, std: float) -> Tensor:
+    noise = torch.randn(images.shape, generator=torch.Generator().manual_seed(0))
+    return (images + std * noise.to(images.device)).clamp(0, 1)
+
+
+def _ascend(
+    attacker: Predictor, images: Tensor, labels: Tensor, bound: float, steps: int, stride: float
+) -> Tensor:
+    moved = images
+    for _ in range(steps if bound else 0):
+        moved = moved + stride * _gradient(attacker, moved, labels).sign()
+        moved = moved.clamp(images - bound, images + bound).clamp(0, 1)
+    return moved
+
+
+def _gradient(attacker: Predictor, images: Tensor, labels: Tensor) -> Tensor:
+    """Of the loss, summed over draws. They are not the draws that the attack is scored on."""
+    total, size = torch.zeros_like(images), min(attacker.batch_size, _LARGEST_BATCH)
+    torch.manual_seed(attacker.seed + 1)
+    with evaluating(attacker.module.requires_grad_(False)), torch.enable_grad():
+        for draw in attacker.draws():
+            for part, x, y in zip(*(t.split(size) for t in (total, images, labels)), strict=True):
+                watched = x.detach().requires_grad_()
+                loss = F.cross_entropy(draw(watched), y, reduction="sum")
+                part += torch.autograd.grad(loss, watched)[0]
+    return total

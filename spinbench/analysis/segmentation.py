@@ -11,8 +11,7 @@ from matplotlib.colors import ListedColormap
 from torch import Tensor
 
 from spinbench.analysis.exhibit import COLOURS, SCALE, Exhibit, panels, plain
-from spinbench.analysis.study import Study, progress
-from spinbench.analysis.subject import Subject
+from spinbench.analysis.study import Study, Subject, progress
 from spinbench.contracts.task import VOID
 from spinbench.training.prediction import Predictor
 

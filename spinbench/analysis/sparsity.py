@@ -13,10 +13,9 @@ from spinbench.analysis.exhibit import (
     legend_text,
     panels,
 )
-from spinbench.analysis.study import NotApplicableError, Study
-from spinbench.analysis.subject import Subject
+from spinbench.analysis.study import NotApplicableError, Study, Subject
 from spinbench.hashing import digest
-from spinbench.result_tables.statistics import mean_and_margin
+from spinbench.results.statistics import mean_and_margin
 
 _CAPTION = (
     "Test results against sparsity, the share of the weights that pruning removed. Points are "

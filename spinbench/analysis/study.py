@@ -1,4 +1,4 @@
-"""What an analysis is given: one benchmark's finished rows, and how much work to do."""
+"""One finished row, as the analyses see it."""
 
 import logging
 import sys
@@ -10,24 +10,75 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from rich.console import Console
 from rich.progress import track
+from torch import Tensor, nn
 
 from spinbench.analysis.exhibit import GREY, series
-from spinbench.analysis.subject import Subject
-from spinbench.data.catalog import Catalog
-from spinbench.data.location import data_root
+from spinbench.bayes.network import BayesianNetwork
+from spinbench.bayes.task_network import TaskNetwork
+from spinbench.contracts.registry import Registry
+from spinbench.contracts.task import Split
+from spinbench.data.batches import DeviceSplit
+from spinbench.data.catalog import Catalog, data_root
+from spinbench.data.splits import limited
 from spinbench.errors import InputError
-from spinbench.execution.device import choose_device
-from spinbench.registry.registry import Registry
-from spinbench.result_tables.flags import FLAGS
-from spinbench.result_tables.rows import selected_rows
+from spinbench.metrics.draws import SplitDraws
+from spinbench.results.flags import FLAGS
+from spinbench.results.rows import selected_rows
+from spinbench.run.device import choose_device
+from spinbench.run.loading import SavedRow
 from spinbench.store.folder import RunFolder
 from spinbench.store.listing import ListedRow
+from spinbench.store.tensors import read_tensors
+from spinbench.training.prediction import Predictor
 
 T = TypeVar("T")
 _SECONDS_BETWEEN_LINES = 10
 _log = logging.getLogger("spinbench")
+
+
+class Subject(SavedRow):
+    """A saved row that is being analysed, with the networks that its fit started from."""
+
+    @property
+    def label(self) -> str:
+        return self.row.label
+
+    @cached_property
+    def parents(self) -> dict[str, str]:
+        """The stages of the "dense" and the "pruned" network, where the fit was given them."""
+        return self.run.parents_of(self.listed.fit)
+
+    def parent(self, role: str) -> dict[str, dict[str, Tensor]]:
+        folder = self.run.stage(self.parents[role])
+        if folder.intact_record() is None:
+            raise InputError(
+                f"{folder.path}: its weights are damaged or gone. Run the suite again."
+            )
+        return read_tensors(folder.weights)[0]
+
+    def parent_network(self, role: str) -> TaskNetwork:
+        return self.context.stored_network(self.parent(role)["module"]).eval()
+
+    def split(self, role: str, most: int | None = None) -> Split:
+        """The rows that the run read, or `most` from all over them."""
+        return limited(self.context.data.split(role), most)
+
+    def draws_on(self, predictor: Predictor, split: Split) -> SplitDraws:
+        return predictor.over([DeviceSplit(split, self.device)])[0]
+
+    def outputs(self, predictor: Predictor, inputs: Any) -> Tensor:
+        """Every draw's outputs at once, for a few inputs that have no targets."""
+        rows = np.asarray(inputs)
+        # Not float64, which some devices lack.
+        unlabelled = Split(rows, np.zeros(len(rows), np.uint8))
+        return predictor.outputs([DeviceSplit(unlabelled, self.device)])[0]
+
+
+def bayesian_part(module: nn.Module) -> BayesianNetwork | None:
+    return next((part for part in module.modules() if isinstance(part, BayesianNetwork)), None)
 
 
 class NotApplicableError(InputError):

@@ -19,14 +19,14 @@ from spinbench.analysis.exhibit import (
 )
 from spinbench.analysis.study import entry_order
 from spinbench.analysis.sweep_lines import Panel, Point, grid_axes, grid_panels, shift_panels
-from spinbench.comparison.lineup import lineups_of
-from spinbench.comparison.pairing import which_is_better
 from spinbench.errors import InputError
 from spinbench.hashing import digest
-from spinbench.result_tables.flags import FLAGS
-from spinbench.result_tables.rows import Row, read_rows, resolve_row, selected_rows
-from spinbench.result_tables.statistics import mean_and_margin
-from spinbench.result_tables.summary import check_metrics
+from spinbench.results.flags import FLAGS
+from spinbench.results.lineup import lineups_of
+from spinbench.results.pairing import which_is_better
+from spinbench.results.rows import Row, read_rows, resolve_row, selected_rows
+from spinbench.results.statistics import mean_and_margin
+from spinbench.results.summary import check_metrics
 from spinbench.store.files import slug
 from spinbench.store.folder import RunFolder
 

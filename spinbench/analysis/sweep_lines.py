@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from spinbench.registry.registry import spell_options
-from spinbench.result_tables.rows import Row
+from spinbench.contracts.registry import spell_options
+from spinbench.results.rows import Row
 from spinbench.store.listing import ListedRow
 
 Result = tuple[ListedRow, Row]

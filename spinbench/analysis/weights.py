@@ -7,11 +7,11 @@ from operator import attrgetter
 import torch
 from torch import Tensor, nn
 
-from spinbench.analysis.subject import Subject, bayesian_part
+from spinbench.analysis.study import Subject, bayesian_part
 from spinbench.bayes.layout import prunable_weights
 from spinbench.bayes.network import BayesianNetwork
-from spinbench.execution.fitted import FittedRow
-from spinbench.training.task_network import TaskNetwork
+from spinbench.bayes.task_network import TaskNetwork
+from spinbench.run.fitted import FittedRow
 
 _DRAWS = 200
 

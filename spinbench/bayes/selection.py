@@ -9,9 +9,9 @@ from torch import nn
 
 from spinbench.bayes.batch_norm import hold_statistics
 from spinbench.bayes.layout import Site, kind_of
+from spinbench.contracts.settings import Settings
 from spinbench.contracts.wrapper import ModelWrapper
 from spinbench.errors import InputError
-from spinbench.settings import Settings
 from spinbench.torch_private import BatchNorm
 
 _NAMES_SHOWN = 5

@@ -15,7 +15,7 @@ _KIND_HELP = "prior, pruner, model, task or method."
 def plugins() -> None:
     """List the installed plugins and their options."""
     from spinbench.cli.listings import describe_plugins
-    from spinbench.registry.registry import Registry
+    from spinbench.contracts.registry import Registry
 
     print(describe_plugins(Registry()))
 
@@ -25,7 +25,7 @@ def new(
     name: Annotated[str, Argument(metavar="NAME", help="Such as my-prior.")],
 ) -> None:
     """Write an installable plugin, with a test and a suite, into ./NAME."""
-    from spinbench.authoring.scaffold import write_package
+    from spinbench.cli.scaffold import write_package
 
     source = write_package(kind, name, Path())
     steps = (
@@ -48,7 +48,7 @@ def check(
     plugins: Plugins = None,
 ) -> None:
     """Test that a plugin keeps its contract."""
-    from spinbench.authoring.conformance import check_plugin
+    from spinbench.cli.conformance import check_plugin
     from spinbench.suite.flags import parse_assignments
 
     options, failed = parse_assignments(assignments or ()), False

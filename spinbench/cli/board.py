@@ -29,9 +29,9 @@ def add(
     ] = False,
 ) -> None:
     """Write a run's results as entries, ready for a pull request."""
-    from spinbench.leaderboard.board import add_entries, read_board
-    from spinbench.leaderboard.shortfalls import shortfalls
-    from spinbench.leaderboard.submission import entries_of
+    from spinbench.board.folder import add_entries, read_board
+    from spinbench.board.shortfalls import shortfalls
+    from spinbench.board.submission import entries_of
     from spinbench.store.folder import RunFolder
     from spinbench.suite.flags import parse_selection
 
@@ -47,8 +47,8 @@ def add(
 @app.command()
 def validate(board: Board = _BOARD) -> None:
     """Check every entry's format, figures, seeds and command, and look for duplicates."""
-    from spinbench.leaderboard.board import read_board
-    from spinbench.leaderboard.shortfalls import shortfalls
+    from spinbench.board.folder import read_board
+    from spinbench.board.shortfalls import shortfalls
 
     entries = list(read_board(board.expanduser()).values())
     lacking = shortfalls(entries, {entry.id for entry in entries})
@@ -70,9 +70,9 @@ def build(
     ] = None,
 ) -> None:
     """Write the board as a static site."""
+    from spinbench.board.folder import read_board
+    from spinbench.board.site import build_site
     from spinbench.errors import InputError
-    from spinbench.leaderboard.board import read_board
-    from spinbench.leaderboard.site import build_site
 
     board, out = board.expanduser(), out.expanduser()
     if out.resolve().is_relative_to(board.resolve()):
@@ -103,19 +103,18 @@ def verify(
     plugins: Plugins = None,
 ) -> None:
     """Run an entry again, and report the difference."""
-    from spinbench.errors import InputError
-    from spinbench.execution.request import Request
-    from spinbench.execution.session import Session
-    from spinbench.launch.start import Resources, launch
-    from spinbench.leaderboard.board import read_entry
-    from spinbench.leaderboard.submission import entries_of
-    from spinbench.leaderboard.verification import (
+    from spinbench.board.folder import read_entry
+    from spinbench.board.submission import entries_of
+    from spinbench.board.verification import (
         agreement,
         changes_of_environment,
         differences,
         discrepancies,
     )
-    from spinbench.result_tables.formats import aligned
+    from spinbench.errors import InputError
+    from spinbench.results.formats import aligned
+    from spinbench.run.session import Request, Session
+    from spinbench.run.start import Resources, launch
     from spinbench.suite.flags import parse_assignments
 
     claimed = read_entry(file.expanduser())

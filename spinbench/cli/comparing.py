@@ -30,8 +30,8 @@ def compare(
     ] = Format.table,
 ) -> None:
     """Test the differences between a run's entries, paired by seed."""
-    from spinbench.comparison.layout import render_comparisons
-    from spinbench.comparison.request import compare_run
+    from spinbench.board.request import compare_run
+    from spinbench.results.layout import render_comparisons
     from spinbench.store.folder import RunFolder
     from spinbench.suite.flags import parse_selection
 

@@ -11,11 +11,11 @@ from filelock import Timeout
 from typer import Option
 
 from spinbench.cli.arguments import Only, RunDir
-from spinbench.launch.queue import job_log, live_jobs, queued_stages
-from spinbench.result_tables.formats import aligned, render
-from spinbench.result_tables.rows import read_rows
+from spinbench.results.formats import aligned, render
+from spinbench.results.rows import read_rows
+from spinbench.run.queue import job_log, live_jobs, queued_stages
 from spinbench.store.folder import RunFolder
-from spinbench.store.survey import StageStatus, deletable_files, survey
+from spinbench.store.graph import StageStatus, deletable_files, survey
 from spinbench.suite.flags import parse_selection
 
 _MOST_WAITING_SHOWN = 20

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from pydantic_core import to_jsonable_python
 
+from spinbench.contracts.options import Place, show
+from spinbench.contracts.registry import Registry
+from spinbench.contracts.sources import KINDS
 from spinbench.errors import InputError
-from spinbench.execution.plan import Stage, with_ancestors
-from spinbench.execution.session import Session
-from spinbench.graph import needs_first
-from spinbench.options import Place, show
-from spinbench.registry.registry import Registry
-from spinbench.registry.sources import KINDS
-from spinbench.result_tables.formats import WIDTH, aligned
+from spinbench.results.formats import WIDTH, aligned
+from spinbench.run.plan import Stage, with_ancestors
+from spinbench.run.session import Session
+from spinbench.store.graph import needs_first
 from spinbench.store.records import SplitRecord
 
 

@@ -24,13 +24,12 @@ def predict(
     plugins: Plugins = None,
 ) -> None:
     """Predict, with uncertainty, by one entry of a finished run."""
-    from spinbench.data.catalog import Catalog
-    from spinbench.data.location import data_root
-    from spinbench.execution.device import choose_device
-    from spinbench.execution.loading import SavedRow
-    from spinbench.predicting.output import as_csv, check_destination, write_predictions
-    from spinbench.predicting.rows import choose_row, predictions
-    from spinbench.registry.registry import Registry
+    from spinbench.cli.predicting_output import as_csv, check_destination, write_predictions
+    from spinbench.contracts.registry import Registry
+    from spinbench.data.catalog import Catalog, data_root
+    from spinbench.run.device import choose_device
+    from spinbench.run.loading import SavedRow
+    from spinbench.run.predicting import choose_row, predictions
     from spinbench.suite.flags import parse_selection
 
     run, file, out = RunFolder(folder.expanduser()), _expanded(file), _expanded(out)

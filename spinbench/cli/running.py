@@ -20,7 +20,7 @@ from spinbench.cli.arguments import (
 )
 
 if TYPE_CHECKING:
-    from spinbench.execution.session import Session
+    from spinbench.run.session import Session
 
 _RESUME = "Stopped. Repeat the command to resume from the last epoch."
 _REJOIN = "Stopped watching. Submitted jobs go on: repeat the command to follow or resume them."
@@ -62,11 +62,11 @@ def run(
 ) -> None:
     """Run a suite and print its results. Repeat the command to resume."""
     try:
-        from spinbench.comparison.layout import conclusion
-        from spinbench.comparison.lineup import lineups_of
-        from spinbench.comparison.pairing import compare_lineup
-        from spinbench.launch.start import Resources, launch
-        from spinbench.result_tables.formats import paragraph, render
+        from spinbench.results.formats import paragraph, render
+        from spinbench.results.layout import conclusion
+        from spinbench.results.lineup import lineups_of
+        from spinbench.results.pairing import compare_lineup
+        from spinbench.run.start import Resources, launch
 
         session = _open_session(suite, out, data, only, assignments, epochs, limit, plugins)
         resources = Resources(device, jobs, compiled, executor, machine)
@@ -126,8 +126,7 @@ def _open_session(
     limit: int | None,
     plugins: list[Path] | None,
 ) -> "Session":
-    from spinbench.execution.request import Request
-    from spinbench.execution.session import Session
+    from spinbench.run.session import Request, Session
     from spinbench.suite.flags import parse_assignments, parse_selection
 
     selection, overrides = parse_selection(only or ()), parse_assignments(assignments or ())

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from spinbench.contracts.plugin import PluginWithRecipe
 from spinbench.contracts.prior import Prior
+from spinbench.contracts.settings import FitSettings
 from spinbench.contracts.task import DataInfo
-from spinbench.settings import FitSettings
 
 NetworkName = Literal["fresh", "dense", "pruned"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from spinbench.options import Options
+from spinbench.contracts.options import Options
 
 
 class Plugin(Options):

@@ -1,13 +1,16 @@
-"""The mean-field posterior, as a prior's closed forms are handed it."""
+"""The mean-field posterior as a prior is handed it, and closed-form gradients of its KL."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from spinbench.contracts.slopes import with_slopes
-from spinbench.torch_private import runs_eagerly
+from spinbench.torch_private import graph_is_retained, runs_eagerly
+
+Shortcut = Callable[..., tuple[Tensor, Sequence[Tensor]]]
 
 
 @dataclass(frozen=True)
@@ -54,3 +57,34 @@ class Posterior:
         """Repeat one value per tensor for each of that tensor's weights."""
         pairs = zip(per_tensor.unbind(), self.sizes, strict=True)
         return torch.cat([value.expand(size) for value, size in pairs])
+
+
+def with_slopes(plain: Callable[..., Tensor], shortcut: Shortcut, *inputs: Tensor) -> Tensor:
+    """`plain(*inputs)`, an elementwise function, with its derivatives taken from `shortcut`.
+
+    `shortcut(*inputs)` returns the same value, and a new tensor with its derivative by each input.
+    `plain` still serves compilers, transforms and second derivatives.
+    """
+    if not (runs_eagerly() and torch.is_grad_enabled()):
+        return plain(*inputs)
+    value: Tensor = _WithSlopes.apply(plain, shortcut, *inputs)
+    return value
+
+
+class _WithSlopes(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, plain: Any, shortcut: Shortcut, *inputs: Tensor) -> Tensor:
+        value, slopes = shortcut(*inputs)
+        ctx.plain = plain
+        ctx.save_for_backward(*inputs, *slopes)
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors
+        inputs, slopes = saved[: len(saved) // 2], saved[len(saved) // 2 :]
+        if torch.is_grad_enabled():
+            return None, None, *torch.func.vjp(ctx.plain, *inputs)[1](grad)
+        # On a CPU, writing to a new tensor costs several times the arithmetic.
+        needed_again = graph_is_retained()
+        return None, None, *(slope * grad if needed_again else slope.mul_(grad) for slope in slopes)

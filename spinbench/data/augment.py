@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
+from spinbench.contracts.settings import AugmentSettings, TrainingSettings
 from spinbench.contracts.task import VOID, DataInfo
 from spinbench.data.pixels import as_float, grey, resized, resized_crops
-from spinbench.settings import AugmentSettings, TrainingSettings
 
 _ERASED_AREA = (0.02, 0.4)
 _ERASED_ASPECT = 0.3

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from spinbench.contracts.settings import AugmentSettings, TrainingSettings
 from spinbench.contracts.task import DataInfo, Split
 from spinbench.data.augment import Augmenter
 from spinbench.data.splits import fits_in_memory
-from spinbench.settings import AugmentSettings, TrainingSettings
 
 Batch = tuple[Tensor, Tensor]
 

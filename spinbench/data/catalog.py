@@ -1,6 +1,7 @@
 """The splits that a suite reads, each read once."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -9,13 +10,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from spinbench.contracts.task import DataInfo, Split, Task
+from spinbench.contracts.registry import Choice
+from spinbench.contracts.settings import InputSettings
+from spinbench.contracts.task import DataInfo, DataSource, Split, Task
 from spinbench.data import splits, statistics
-from spinbench.data.location import locate
 from spinbench.errors import InputError, summarize
 from spinbench.hashing import digest
-from spinbench.registry.registry import Choice
-from spinbench.settings import InputSettings
 from spinbench.store.records import SplitRecord
 from spinbench.suite.experiment import Experiment
 
@@ -273,3 +273,35 @@ def _resized(info: DataInfo, inputs: InputSettings) -> DataInfo:
     if not inputs.resize or not info.is_image:
         return info
     return replace(info, input_shape=(info.input_shape[0], inputs.resize, inputs.resize))
+
+
+def data_root(given: str | Path | None) -> Path | None:
+    """The folder named by `--data`, else by SPINBENCH_DATA, else none."""
+    chosen = given or os.environ.get("SPINBENCH_DATA")
+    if not chosen:
+        return None
+    root = Path(chosen).expanduser()
+    if not root.is_dir():
+        origin = "--data" if given else "SPINBENCH_DATA"
+        raise InputError(f"{origin}: {root} is not a folder. Name the one that holds the data.")
+    return root
+
+
+def locate(task: Choice[Task], root: Path | None, suite_folder: Path) -> DataSource:
+    bases = tuple(base for base in (suite_folder, root, Path()) if base is not None)
+    folder = root and _own_folder(root, (task.name, *task.plugin.folders))
+    return DataSource(folder, _cache_root() / task.name, bases, task.stored_version)
+
+
+def _own_folder(root: Path, names: tuple[str, ...]) -> Path | None:
+    for name in names:
+        if (root / name).is_dir():
+            return root / name
+    is_archive_here = any((root / name).is_file() for name in names)
+    return root if is_archive_here or root.resolve().name in names else None
+
+
+def _cache_root() -> Path:
+    if chosen := os.environ.get("SPINBENCH_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spinbench"

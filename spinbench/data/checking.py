@@ -9,10 +9,15 @@ from torch.utils.data import Dataset
 
 from spinbench.contracts.lazy import LazyArray
 from spinbench.contracts.task import VOID, Split
-from spinbench.data.offsets import FEATURE_STEPS, TARGET_STEPS, far_from_zero
 from spinbench.errors import InputError
 
 Rows = NDArray[Any] | LazyArray
+# The fewest float32 values that must fit within one sd of a column. A target needs more than a
+# feature, since its noise may be a small part of its spread.
+FEATURE_STEPS, TARGET_STEPS = 100, 1000
+
+ROUNDING_OF_FLOAT64 = 1e-13
+"""A column whose sd is a smaller share of its size is a constant, computed in several ways."""
 
 
 def checked(split: Split, name: str, train: Split | None = None) -> Split:
@@ -118,3 +123,19 @@ def _as_floats(values: NDArray[Any], steps: int, in_training: Rows | None) -> Ro
     else:
         needs_float64 = in_training.dtype == np.float64
     return _cast(values, np.float64 if needs_float64 else np.float32)
+
+
+def far_from_zero(values: NDArray[Any], steps: int) -> NDArray[np.bool_]:
+    """For each column, whether fewer than `steps` float32 values fit within its sd."""
+    columns = values.reshape(len(values), -1).T
+    if np.can_cast(values.dtype, np.float32):
+        return np.zeros(len(columns), bool)
+    return np.array([_is_far(column, steps) for column in columns], bool)
+
+
+def _is_far(column: NDArray[Any], steps: int) -> bool:
+    known = column[np.isfinite(column)].astype(np.float64)
+    if not len(known):
+        return False
+    size, std = abs(known.mean()), known.std()
+    return bool(ROUNDING_OF_FLOAT64 * size < std < steps * np.spacing(np.float32(size)))

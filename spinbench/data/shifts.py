@@ -13,9 +13,9 @@ import torch
 from numpy.random import RandomState
 from torch import Tensor
 
+from spinbench.contracts.settings import SEVERITIES, Shift
 from spinbench.contracts.task import Split
 from spinbench.data.pixels import as_float
-from spinbench.settings import SEVERITIES, Shift
 
 VERSION = 1
 """Part of a scoring's key. Raise it with any change to the images that this module makes."""

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from spinbench.contracts.task import VOID, Split
-from spinbench.data.offsets import FEATURE_STEPS, ROUNDING_OF_FLOAT64, TARGET_STEPS, far_from_zero
+from spinbench.data.checking import FEATURE_STEPS, ROUNDING_OF_FLOAT64, TARGET_STEPS, far_from_zero
 from spinbench.data.splits import chunks, info_of, targets_of
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from spinbench.contracts.settings import Averaging
 from spinbench.contracts.task import VOID
 from spinbench.metrics.classification import calibration_gaps
-from spinbench.settings import Averaging
 
 
 class PooledScores:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from spinbench.settings import Settings
+from spinbench.contracts.settings import Settings
 from spinbench.store.records import Record
 
 

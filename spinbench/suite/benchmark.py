@@ -7,16 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from spinbench.contracts.model import Model
+from spinbench.contracts.options import Place
 from spinbench.contracts.pruner import Pruner
+from spinbench.contracts.registry import Choice, Registry, spell_options
+from spinbench.contracts.settings import TABLES, Settings
 from spinbench.contracts.task import Task
-from spinbench.options import Place
-from spinbench.registry.registry import Choice, Registry, spell_options
-from spinbench.settings import TABLES, Settings
 from spinbench.suite.checkpoint import Checkpoint
-from spinbench.suite.entries import Sparsity, SuiteEntry, read_entries
+from spinbench.suite.entries import (
+    Sparsity,
+    SuiteEntry,
+    entry_grid_point,
+    read_entries,
+    row_label,
+    series_label,
+    variant_words,
+)
 from spinbench.suite.experiment import Declared, Experiment
 from spinbench.suite.flags import SET_FLAG, find_file
-from spinbench.suite.labels import entry_grid_point, row_label, series_label, variant_words
 from spinbench.suite.levels import (
     Level,
     check_level,

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from torch import nn
 
+from spinbench.contracts.options import Place
+from spinbench.contracts.text import read_text
 from spinbench.errors import InputError
-from spinbench.options import Place
 from spinbench.suite.checkpoint_file import read_weights
 from spinbench.suite.checkpoint_names import match_weights
-from spinbench.text import read_text
 
 _log = logging.getLogger("spinbench")
 

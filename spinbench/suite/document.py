@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from spinbench.contracts.options import Place
+from spinbench.contracts.text import read_text
 from spinbench.errors import InputError, suggest
-from spinbench.options import Place
 from spinbench.suite.limits import MOST_BYTES, MOST_STAGES, refuse_too_deep
-from spinbench.text import read_text
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 

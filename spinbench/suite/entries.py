@@ -4,11 +4,12 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from spinbench.contracts.options import Place, show
+from spinbench.contracts.registry import ENTRY_KEYS, Choice, Registry, spell_options
 from spinbench.errors import suggest
-from spinbench.options import Place, show
-from spinbench.registry.registry import ENTRY_KEYS, Choice, Registry, spell_options
 from spinbench.suite.grids import Axes, combinations, leaves, read_axes
 from spinbench.suite.levels import Level, check_level, plugin_table, split_name, with_dotted
+from spinbench.suite.protocols import DEFAULTS
 
 Sparsity = float | Literal["max"]
 
@@ -151,3 +152,59 @@ def _read_sparsity(value: Any, place: Place) -> Sparsity | None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
         place.fail(f'must be a share, at least 0 and below 1, or "max", not {show(value)}.')
     return abs(float(value))
+
+
+def row_label(
+    method: SuiteEntry,
+    prior: SuiteEntry | None,
+    sparsity: Sparsity | None,
+    resolved: Mapping[str, Any],
+    without: Collection[str] = (),
+) -> str:
+    """`method: prior`, or the prior alone under the default method. See `SuiteEntry.label`."""
+    if prior is None:
+        return method.label(sparsity, resolved, without)
+    # Beside a prior, the method's options have keys that start with "method.".
+    of_method = [
+        key.removeprefix("method.") for key in without if key.startswith(("method.", *ENTRY_KEYS))
+    ]
+    method_label = method.label(None, resolved, of_method)
+    prior_label = prior.label(sparsity, resolved, without)
+    method_varies = any(key.partition(".")[0] == "method" for key in prior.grid_point)
+    named_in_full = prior.given_label is not None and prior.method is not None and not method_varies
+    if named_in_full or [method_label] == DEFAULTS["methods"]:
+        return prior_label
+    return f"{method_label}: {prior_label}"
+
+
+def series_label(
+    method: SuiteEntry,
+    prior: SuiteEntry | None,
+    sparsity: Sparsity | None,
+    resolved: Mapping[str, Any],
+) -> str:
+    """The label without what the entries' grids vary."""
+    return row_label(method, prior, sparsity, resolved, entry_grid_point(method, prior))
+
+
+def entry_grid_point(method: SuiteEntry, prior: SuiteEntry | None) -> dict[str, Any]:
+    """The grid values of both entries, under the keys that the prior's grid would use."""
+    if prior is None:
+        return dict(method.grid_point)
+    of_method = {
+        key if key.partition(".")[0] in ENTRY_KEYS else f"method.{key}": value
+        for key, value in method.grid_point.items()
+    }
+    return {**of_method, **prior.grid_point}
+
+
+def variant_words(point: Mapping[str, Any], train_share: float) -> str:
+    """What a benchmark's title adds to its task, model and protocol: its grid point and share."""
+    shown = {
+        key: value
+        for key, value in point.items()
+        if key.partition(".")[0] not in ("task", "model", "protocol")
+    }
+    if train_share < 1:
+        shown["train_share"] = train_share
+    return " ".join(spell_options(shown))

@@ -8,9 +8,9 @@ from spinbench.contracts.method import Method
 from spinbench.contracts.model import Model
 from spinbench.contracts.prior import Prior
 from spinbench.contracts.pruner import Pruner
+from spinbench.contracts.registry import Choice
+from spinbench.contracts.settings import Settings
 from spinbench.contracts.task import Task
-from spinbench.registry.registry import Choice
-from spinbench.settings import Settings
 from spinbench.suite.checkpoint import Checkpoint
 from spinbench.suite.entries import Sparsity
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from spinbench.options import Place
+from spinbench.contracts.options import Place
 from spinbench.suite.levels import Level, SuiteKeys, check_level, with_dotted
 from spinbench.suite.limits import refuse_too_deep
 from spinbench.suite.selection import select as select

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from spinbench.options import Place, show
+from spinbench.contracts.options import Place, show
 from spinbench.suite.levels import Level, check_level, with_dotted
 
 Axes = dict[str, list[Any]]

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
+from spinbench.contracts.options import Options, Place, parse_options, show
+from spinbench.contracts.settings import TABLES, Precision, Shift, TrainShare
 from spinbench.errors import suggest
-from spinbench.options import Options, Place, parse_options, show
-from spinbench.settings import TABLES, Precision, Shift, TrainShare
 from spinbench.suite.limits import refuse_too_large
 from spinbench.suite.protocols import PROTOCOLS
 

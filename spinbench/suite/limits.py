@@ -6,7 +6,7 @@ They are checked where a suite or a flag is read, never on settings that a run h
 from collections.abc import Mapping
 from typing import Any
 
-from spinbench.options import Place
+from spinbench.contracts.options import Place
 
 MOST_BYTES = 2**20
 MOST_NESTING = 32

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from spinbench.contracts.options import Place, show
 from spinbench.errors import suggest
-from spinbench.options import Place, show
 
 T = TypeVar("T")
 _COMMON_KEYS = (

@@ -1,5 +1,6 @@
 """A whole suite, read and checked without touching any data."""
 
+import math
 import os
 import re
 from collections import Counter
@@ -9,17 +10,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from spinbench.contracts.options import Place
+from spinbench.contracts.registry import Choice, PluginSource, Registry
+from spinbench.contracts.settings import PruneSettings
 from spinbench.errors import InputError
-from spinbench.options import Place
-from spinbench.registry.registry import Choice, PluginSource, Registry
 from spinbench.suite.benchmark import DEFAULT_LEVEL, Benchmark
 from spinbench.suite.document import as_document, find_suite, read_document
 from spinbench.suite.experiment import Experiment
 from spinbench.suite.flags import find_file, flag_levels
-from spinbench.suite.grids import combinations, read_benchmark_grid
-from spinbench.suite.levels import Level, SuiteKeys, check_level, last_value
+from spinbench.suite.grids import BenchmarkGrid, combinations, leaves, read_benchmark_grid
+from spinbench.suite.levels import Level, SuiteKeys, check_level, last_value, merged_table
+from spinbench.suite.limits import MOST_BENCHMARKS, MOST_STAGES
 from spinbench.suite.selection import select
-from spinbench.suite.size import count_stages, refuse_too_many, refuse_too_many_benchmarks
 
 
 @dataclass(frozen=True)
@@ -132,3 +134,46 @@ def _expand_grids(
     stages = sum(count_stages([DEFAULT_LEVEL, *levels, *flags]) for levels, _ in expanded)
     refuse_too_many(stages, place)
     return expanded
+
+
+def count_stages(levels: Sequence[Level]) -> int:
+    """An estimate for one benchmark.
+
+    For each seed: a dense network, its pruning steps, and a fit and a scoring for every entry.
+    """
+    priors, methods, baselines, seeds = (
+        last_value(levels, key)[0] for key in ("priors", "methods", "baselines", "seeds")
+    )
+    shared_methods = sum(map(_points, methods))
+    fits = sum(map(_points, baselines))
+    for prior in priors:
+        own = prior.get("method") if isinstance(prior, Mapping) else None
+        fits += _points(prior) * (shared_methods if own is None else _points(own))
+    steps = merged_table(levels, "prune").get("steps", PruneSettings().steps)
+    return len(seeds) * (2 * fits + len(steps) + 1)
+
+
+def refuse_too_many_benchmarks(grids: Sequence[BenchmarkGrid], place: Place) -> None:
+    count = sum(math.prod(map(len, grid.axes.values())) for grid in grids)
+    if count > MOST_BENCHMARKS:
+        amount = f"{count:,}" if count < 10**12 else "over a trillion"
+        place.fail(
+            f"would expand to {amount} benchmarks, and the limit is {MOST_BENCHMARKS:,}. "
+            "Shorten its grids, or split the suite."
+        )
+
+
+def refuse_too_many(stages: int, place: Place) -> None:
+    if stages > MOST_STAGES:
+        amount = f"about {stages:,}" if stages < 10**12 else "over a trillion"
+        place.fail(
+            f"would expand to {amount} stages, and the limit is {MOST_STAGES:,}. "
+            "Shorten its grids or its seeds, or split the suite."
+        )
+
+
+def _points(entry: Any) -> int:
+    """How many fits an entry stands for. It is not checked yet, so it may be anything."""
+    tables = [entry.get(key) for key in ("grid", "tune")] if isinstance(entry, Mapping) else []
+    axes = [values for t in tables if isinstance(t, Mapping) for _, values in leaves(t)]
+    return math.prod(len(values) or 1 for values in axes if isinstance(values, list))

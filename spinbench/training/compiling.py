@@ -3,16 +3,18 @@
 import logging
 import os
 import shutil
+import struct
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from spinbench.bayes.layout import kind_of
 from spinbench.errors import GraphCaptureError, InputError, summarize
-from spinbench.torch_private import compile_graph
-from spinbench.training.compile_cache import discard_cut_libraries
+from spinbench.store.files import is_locked
+from spinbench.torch_private import compile_cache, compile_graph
 from spinbench.training.purity import Watch
 from spinbench.training.python_state import is_library, python_state
 from spinbench.training.step import Step
@@ -23,6 +25,8 @@ _BAYESIAN_STEPS_THAT_REPAY, _PLAIN_STEPS_THAT_REPAY = 5_000, 20_000
 _MOST_WEIGHTS_THAT_GAIN = 2_000_000
 _log = logging.getLogger("spinbench")
 _compiled_graphs: dict[object, Callable[..., Tensor]] = {}
+# Of a 64-bit ELF file: its signature, and the start, entry size and length of its last table.
+_ELF_HEADER = struct.Struct("<5s35xQ10xHH")
 
 
 def repays_compiling(module: nn.Module, device: torch.device, steps: int, plain: bool) -> bool:
@@ -155,3 +159,36 @@ def _as_cuda_graph(
     # The graph holds only the addresses of these tensors.
     vars(replay)["captured"] = captured
     return replay
+
+
+def require_compile_cache() -> Path:
+    """Even uncompiled training needs the folder, as torch's optimisers import its compiler."""
+    try:
+        return compile_cache()
+    except OSError as error:
+        raise InputError(
+            f"{error.filename}: torch cannot make its cache here ({error.strerror}). "
+            "Set TORCHINDUCTOR_CACHE_DIR to a folder that you can write to."
+        ) from error
+
+
+def discard_cut_libraries() -> None:
+    """A full disk or a kill can leave half a library, and loading that kills the process."""
+    folder = require_compile_cache()
+    for library in folder.glob("*/*.so"):
+        lock = folder / "locks" / f"{library.name.partition('.')[0]}.lock"
+        if _is_cut_short(library) and not is_locked(lock):
+            library.unlink(missing_ok=True)
+
+
+def _is_cut_short(library: Path) -> bool:
+    try:
+        with library.open("rb") as file:
+            signature, start, size, count = _ELF_HEADER.unpack(file.read(_ELF_HEADER.size))
+            return signature == b"\x7fELF\x02" and library.stat().st_size < int(
+                start + size * count
+            )
+    except struct.error:
+        return True
+    except OSError:
+        return False

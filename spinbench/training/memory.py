@@ -1,7 +1,9 @@
-"""How much memory there is, and what to tell a user when it runs out."""
+"""Memory: how much there is, keeping it between steps, and what to say when it runs out."""
 
+import ctypes
 import math
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +13,10 @@ from spinbench.errors import BatchTooLargeError
 # CUDA and MPS, then the CPU. Only CUDA's has a type of its own.
 _SIGNS = ("out of memory", "can't allocate memory", "not enough memory")
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# Where glibc's own adaptive thresholds end up in a process that frees large blocks.
+_MAPPED_FROM, _USUALLY_KEPT = 2**25, 2**26
+_KEPT_IN_A_RUN = 2**30
 
 
 def total_memory() -> float:
@@ -46,3 +52,23 @@ def explaining_out_of_memory(table: str, batch_size: int) -> Iterator[None]:
         raise BatchTooLargeError(
             f'out of memory. {advice}, or set precision = "bfloat16".'
         ) from error
+
+
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """Has glibc keep freed memory for reuse, which makes training faster.
+
+    It would otherwise hand each step's activations back to the kernel, and then fault every page
+    in again for the next step.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, _MAPPED_FROM)
+    libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_IN_A_RUN)
+    try:
+        yield
+    finally:
+        libc.mallopt(_M_TRIM_THRESHOLD, _USUALLY_KEPT)
+        libc.malloc_trim(0)

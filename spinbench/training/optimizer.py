@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from spinbench.settings import TrainingSettings
+from spinbench.contracts.settings import TrainingSettings
 
 _SQUARES_MOMENTUM, _EPSILON = 0.999, 1e-8
 

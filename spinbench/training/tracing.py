@@ -10,12 +10,13 @@ from torch import Tensor, fx
 from torch.overrides import TorchFunctionMode
 
 from spinbench import torch_private
-from spinbench.training.rewrites import CPU_REWRITES
 
 _aten = torch.ops.aten
 _ARITHMETIC = {_aten.add.Tensor, _aten.sub.Tensor, _aten.mul.Tensor, _aten.div.Tensor}
 _COPIES_TO_PYTHON = {"tolist", "numpy", "__array__"}
 _READS_A_VALUE = "it reads a tensor's value in Python"
+# Below this, tanh's exponential form loses digits, and four terms of its series are enough.
+_SERIES_BELOW = 0.125
 
 
 @dataclass(frozen=True)
@@ -124,3 +125,31 @@ def _with_everything_as_arguments(recorded: fx.GraphModule, device: torch.device
     tensors = [tensor for tensor, _ in captured.values()]
     tensors.append(torch.tensor(numbers, dtype=torch.float32, device=device))
     return Trace(fx.GraphModule(torch.nn.Module(), graph), tensors)
+
+
+def _tanh(x: Tensor) -> Any:
+    if x.dtype != torch.float32:
+        return NotImplemented
+    square = x * x
+    series = x + x * square * (-1 / 3 + square * (2 / 15 - square * (17 / 315)))
+    return torch.where(x.abs() < _SERIES_BELOW, series, 2 * torch.sigmoid(2 * x) - 1)
+
+
+def _product(left: Tensor, right: Tensor) -> Any:
+    """A product in which either side is a vector."""
+    if left.dtype != torch.float32 or 1 not in (*left.shape, *right.shape):
+        return NotImplemented
+    return (left.unsqueeze(2) * right.unsqueeze(0)).sum(1)
+
+
+def _product_plus_bias(bias: Tensor, left: Tensor, right: Tensor, **factors: float) -> Any:
+    product = NotImplemented if factors else _product(left, right)
+    return product if product is NotImplemented else product + bias
+
+
+CPU_REWRITES: dict[Any, Callable[..., Any]] = {
+    torch.ops.aten.tanh.default: _tanh,
+    torch.ops.aten.mm.default: _product,
+    torch.ops.aten.addmm.default: _product_plus_bias,
+}
+"""Each returns NotImplemented to leave an operation as it is."""

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from spinbench.bayes.network import BayesianNetwork
 from spinbench.contracts.method import Update
+from spinbench.contracts.settings import FitSettings
 from spinbench.data.batches import DeviceSplit
 from spinbench.metrics.likelihoods import Likelihood
-from spinbench.settings import FitSettings
 from spinbench.training.loop import Objective
 
 

@@ -11,7 +11,7 @@ from sklearn.metrics import davies_bouldin_score
 from torch import nn
 
 import spinbench
-from spinbench.analysis import perturbations
+from spinbench.analysis import robustness as perturbations
 from spinbench.analysis.kinds import exhibits_of
 from spinbench.analysis.landscape import filter_normalized
 from spinbench.analysis.study import Effort, open_studies

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spinbench.analysis.linear_model import LinearModel
+from spinbench.analysis.theory import LinearModel
 
 
 def test_equation_21_and_its_limits():

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 import spinbench
-from spinbench.registry.registry import Registry
-from spinbench.registry.sources import KINDS
+from spinbench.contracts.registry import Registry
+from spinbench.contracts.sources import KINDS
 from support.files import (
     labelled_images,
     write_cityscapes,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from spinbench.registry.sources import KINDS
+from spinbench.contracts.sources import KINDS
 from support.installing import install
 from support.suites import ROOT, write_suite
 

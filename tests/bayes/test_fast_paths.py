@@ -11,7 +11,7 @@ from scipy import stats
 from torch import nn
 
 import spinbench
-from spinbench.contracts import slopes
+from spinbench.contracts import posterior as slopes
 from spinbench.metrics.likelihoods import Classification
 from spinbench.training.step import GradientStep
 from spinbench_plugins.priors.student_t import StudentT

@@ -11,9 +11,9 @@ import pytest
 from scipy import stats
 
 from spinbench import InputError, compare, results
-from spinbench.comparison.layout import render_comparisons
-from spinbench.comparison.lineup import lineups_of
-from spinbench.comparison.pairing import compare_lineup
+from spinbench.results.layout import render_comparisons
+from spinbench.results.lineup import lineups_of
+from spinbench.results.pairing import compare_lineup
 from support.programs import compile_latex
 from support.rows import made_up_rows
 from support.suites import ROOT, write_suite
@@ -56,7 +56,7 @@ def test_a_run_is_compared_as_scipy_compares_it(cli):
 
 
 def test_a_run_is_paired_with_the_board_or_told_why_not(cli, monkeypatch):
-    monkeypatch.setattr("spinbench.comparison.request.shipped_board", lambda: Path("leaderboard"))
+    monkeypatch.setattr("spinbench.board.request.shipped_board", lambda: Path("leaderboard"))
     suite = write_suite(seeds="[0, 1, 2]", priors='["gaussian", "laplace"]', dense="{ epochs = 5 }")
     cli.run(suite)
     cli("leaderboard", "add", "out", "--only", "prior=gaussian")

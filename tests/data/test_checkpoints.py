@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 from spinbench import DataInfo, InputError
-from spinbench.options import Place
+from spinbench.contracts.options import Place
 from spinbench.suite.checkpoint import Checkpoint
 from spinbench_plugins.models.resnet20 import Resnet20
 from spinbench_plugins.models.vit import Vit

@@ -7,9 +7,9 @@ from torch.utils.data import Dataset, IterableDataset, TensorDataset
 
 import spinbench
 from spinbench import InputError, Split
+from spinbench.bayes.task_network import TaskNetwork
 from spinbench.data import splits
 from spinbench.data.statistics import standardization
-from spinbench.training.task_network import TaskNetwork
 from support.suites import write_plugin, write_suite
 
 OWN_INPUTS = """

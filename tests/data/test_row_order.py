@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from spinbench.contracts.options import Place
+from spinbench.contracts.registry import Registry
+from spinbench.contracts.settings import InputSettings
 from spinbench.data import splits
 from spinbench.data.catalog import Catalog, split_refs
-from spinbench.options import Place
-from spinbench.registry.registry import Registry
-from spinbench.settings import InputSettings
 from support.files import write_class_folders, write_parquet
 from support.suites import stages, trained
 

@@ -10,10 +10,10 @@ from sklearn.metrics import accuracy_score, log_loss
 
 import spinbench
 from spinbench import LazyArray, Split
+from spinbench.contracts.options import Place
+from spinbench.contracts.settings import SEVERITIES, SHIFTS
 from spinbench.data import shifts
-from spinbench.execution.preflight import check_settings
-from spinbench.options import Place
-from spinbench.settings import SEVERITIES, SHIFTS
+from spinbench.run.preflight import check_settings
 from spinbench.suite.suite import load_suite
 from support.suites import stages, write_suite
 from support.tasks import read

@@ -8,12 +8,12 @@ import torch
 
 import spinbench
 from spinbench import LazyArray, Split
+from spinbench.contracts.options import Place
+from spinbench.contracts.registry import Registry
+from spinbench.contracts.settings import InputSettings
 from spinbench.data.catalog import Catalog, split_refs
 from spinbench.data.splits import share_of
-from spinbench.execution.loading import SavedRow
-from spinbench.options import Place
-from spinbench.registry.registry import Registry
-from spinbench.settings import InputSettings
+from spinbench.run.loading import SavedRow
 from spinbench.store.folder import RunFolder
 from support.suites import records, stages, write_suite
 

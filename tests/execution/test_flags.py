@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from spinbench.execution.request import Request
-from spinbench.execution.session import Session
-from spinbench.result_tables.flags import flags_of
+from spinbench.results.flags import flags_of
+from spinbench.run.session import Request, Session
 from spinbench.store.records import Chance
 from support.files import write_cityscapes
 from support.suites import ROOT, write_plugin, write_suite

@@ -86,7 +86,7 @@ def test_an_ensembles_draws_are_its_members_and_a_copys_are_its_own(folder):
 
 
 def test_a_module_pickles_even_where_its_method_cannot(folder, monkeypatch):
-    monkeypatch.setattr("spinbench.execution.loading.is_code_of", lambda *_: True)
+    monkeypatch.setattr("spinbench.run.loading.is_code_of", lambda *_: True)
     local = type("Shifted", (Shifted,), {"__module__": "nowhere"})
     module = spinbench.load(folder, method="shifted", plugins=[local])
     twin = pickle.loads(pickle.dumps(module))

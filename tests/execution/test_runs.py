@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import spinbench
-from spinbench.result_tables.rows import read_rows
+from spinbench.results.rows import read_rows
 from spinbench.store.folder import RunFolder
 from spinbench_plugins.tasks.digits import Digits
 from support.suites import PRIORS, stages, write_plugin, write_suite

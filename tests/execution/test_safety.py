@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 import spinbench
-from spinbench.execution.request import Request
-from spinbench.execution.session import Session
+from spinbench.run.session import Request, Session
 from spinbench.store.folder import RunFolder
 from spinbench.store.records import SubmittedJob
 from support.suites import stages, write_plugin, write_suite
@@ -52,7 +51,7 @@ def test_clean_spares_what_a_queued_job_needs_and_ignores_a_killed_commands_clai
     (queued,) = Session(Request(suite, "out")).evaluations
     cli.run(suite, "--set", "dense.lr=0.05")
     run.write_jobs({"7": SubmittedJob(name="job", stages=[queued.name], root=None)})
-    monkeypatch.setattr("spinbench.launch.queue.live_jobs", dict)
+    monkeypatch.setattr("spinbench.run.queue.live_jobs", dict)
     assert "Nothing to delete" in cli("clean", "out", "--yes").out
 
     run.write_jobs({})

@@ -11,9 +11,9 @@ import pytest
 import torch
 
 import spinbench
-from spinbench.execution import device as devices
-from spinbench.execution.backends import cuda_switches, repeatable_float32
-from spinbench.launch import pool
+from spinbench.run import device as devices
+from spinbench.run import pool
+from spinbench.run.backends import cuda_switches, repeatable_float32
 from spinbench.training import compiling
 from support.suites import records, untimed, write_plugin, write_suite
 
@@ -279,7 +279,7 @@ def test_a_failed_capture_is_finished_uncompiled_in_a_new_worker(cli, device, mo
     if device == "cpu":
         for owner, name in ((torch, "randn"), (torch.cuda, "graph"), (compiling, "_compile")):
             monkeypatch.setattr(owner, name, getattr(owner, name))
-        monkeypatch.setattr("spinbench.launch.start.check_compiler", lambda _: None)
+        monkeypatch.setattr("spinbench.run.start.check_compiler", lambda _: None)
         cli(*arguments)
     else:
         subprocess.run([sys.executable, "-m", "spinbench", *arguments], check=True)

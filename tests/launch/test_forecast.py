@@ -5,10 +5,9 @@ import shlex
 import pytest
 
 from spinbench import DataInfo
-from spinbench.execution.model_size import operations_per_row
-from spinbench.execution.request import Request
-from spinbench.execution.session import Session
-from spinbench.launch.forecast import Hardware, long_run_notice, outstanding_work
+from spinbench.run.forecast import Hardware, long_run_notice, outstanding_work
+from spinbench.run.models import operations_per_row
+from spinbench.run.session import Request, Session
 from spinbench_plugins.models.mlp import Mlp
 from spinbench_plugins.models.resnet20 import Resnet20
 from support.suites import write_plugin, write_suite

@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import spinbench
-from spinbench.execution.backends import using_threads
-from spinbench.launch import capacity, pool, start
+from spinbench.run import capacity, pool, start
+from spinbench.run.backends import using_threads
 from support.processes import epochs, outcome, processes_here, undisturbed, watched_suite
 from support.suites import records, write_plugin, write_suite
 
@@ -220,7 +220,7 @@ def test_jobs_take_devices_in_turn_and_divide_the_threads(cli, two_gpus, pools):
 def test_a_slurm_job_uses_every_gpu_and_the_plugins_of_the_command(
     cli, two_gpus, pools, monkeypatch
 ):
-    from spinbench.launch.slurm_job import SlurmJob
+    from spinbench.run.slurm_job import SlurmJob
 
     jobs = []
 

@@ -2,8 +2,8 @@ import itertools
 import re
 from types import SimpleNamespace
 
-from spinbench.launch import progress
-from spinbench.launch.time_left import TimeLeft
+from spinbench.run import progress
+from spinbench.run.time_left import TimeLeft
 from support.suites import write_suite
 
 

@@ -4,8 +4,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from spinbench.leaderboard import board
-from spinbench.leaderboard.submission import entries_of
+from spinbench.board import folder as board
+from spinbench.board.submission import entries_of
 from spinbench.store.folder import RunFolder
 from support.suites import write_suite
 

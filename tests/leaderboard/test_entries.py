@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from spinbench.board.folder import add_entries, read_board
+from spinbench.board.privacy import local_paths, message_without_paths, without_paths
+from spinbench.board.standings import rank_entries
 from spinbench.errors import InputError
-from spinbench.leaderboard.board import add_entries, read_board
-from spinbench.leaderboard.privacy import local_paths, message_without_paths, without_paths
-from spinbench.leaderboard.standings import rank_entries
 from support.boards import changed, made_up_entry, parsed, write_board
 from support.suites import ROOT, untimed, write_plugin, write_suite
 

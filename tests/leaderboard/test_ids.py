@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from spinbench.leaderboard.board import read_board, read_entry
-from spinbench.leaderboard.entry import Entry
-from spinbench.settings import DenseSettings, EvaluateSettings, FitSettings, Settings
+from spinbench.board.entry import Entry
+from spinbench.board.folder import read_board, read_entry
+from spinbench.contracts.settings import DenseSettings, EvaluateSettings, FitSettings, Settings
 from support.boards import made_up_entry, parsed
 from support.suites import ROOT
 

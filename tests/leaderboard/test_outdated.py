@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from spinbench.board.corrections import CORRECTIONS
+from spinbench.board.folder import add_entries, read_board
+from spinbench.board.standings import rank_entries
 from spinbench.errors import InputError
-from spinbench.execution.plan import NUMERICS
-from spinbench.leaderboard.board import add_entries, read_board
-from spinbench.leaderboard.corrections import CORRECTIONS
-from spinbench.leaderboard.standings import rank_entries
+from spinbench.run.plan import NUMERICS
 from support.boards import changed, made_up_entry, parsed
 from support.suites import ROOT, write_suite
 

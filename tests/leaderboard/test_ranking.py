@@ -3,13 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spinbench.leaderboard import titles
-from spinbench.leaderboard.board import read_board
-from spinbench.leaderboard.claims import outdone, summary_of, verdict, widest_findings
-from spinbench.leaderboard.contest import Tally, contest_of
-from spinbench.leaderboard.published import reported_figure
-from spinbench.leaderboard.significance import Rank
-from spinbench.leaderboard.standings import rank_entries
+from spinbench.board import titles
+from spinbench.board.claims import outdone, summary_of, verdict, widest_findings
+from spinbench.board.contest import Tally, contest_of
+from spinbench.board.folder import read_board
+from spinbench.board.published import reported_figure
+from spinbench.board.standings import rank_entries
+from spinbench.results.significance import Rank
 from support.boards import changed, made_up_contest, made_up_entry, parsed
 from support.suites import ROOT
 

@@ -3,15 +3,15 @@ from pathlib import Path
 import pytest
 
 from spinbench import InputError
-from spinbench.comparison.published import _rows_of
-from spinbench.leaderboard import titles
-from spinbench.leaderboard.board import add_entries, read_board
-from spinbench.leaderboard.contest import contest_of
-from spinbench.leaderboard.grouping import why_apart
-from spinbench.leaderboard.published import repeats_the_paper
-from spinbench.leaderboard.site import build_site
-from spinbench.leaderboard.standings import rank_entries
-from spinbench.leaderboard.verification import discrepancies
+from spinbench.board import titles
+from spinbench.board.beside import _rows_of
+from spinbench.board.contest import contest_of
+from spinbench.board.folder import add_entries, read_board
+from spinbench.board.grouping import why_apart
+from spinbench.board.published import repeats_the_paper
+from spinbench.board.site import build_site
+from spinbench.board.standings import rank_entries
+from spinbench.board.verification import discrepancies
 from support.boards import changed, made_up_contest, made_up_entry, parsed
 
 

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from spinbench.leaderboard.significance import (
+from spinbench.board.verification import beyond_spread
+from spinbench.results.significance import (
     Difference,
     differences_from,
     holm,
@@ -15,7 +16,6 @@ from spinbench.leaderboard.significance import (
     seeds_needed,
     significantly_lower,
 )
-from spinbench.leaderboard.verification import beyond_spread
 
 BY_SEED = np.array([1.0, 2.0, 3.0, 4.0, 5.0])
 JITTER = np.array([0.004, 0.001, 0.003, 0.002, 0.005])

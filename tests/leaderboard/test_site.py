@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from spinbench.leaderboard.board import read_board
-from spinbench.leaderboard.site import build_site
+from spinbench.board.folder import read_board
+from spinbench.board.site import build_site
 from support.boards import (
     changed,
     made_up_contest,

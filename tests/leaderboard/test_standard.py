@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import spinbench
+from spinbench.board import rules
+from spinbench.board.contest import contest_of
+from spinbench.board.folder import read_board
+from spinbench.board.standings import rank_entries
 from spinbench.hashing import digest
-from spinbench.leaderboard import rules
-from spinbench.leaderboard.board import read_board
-from spinbench.leaderboard.contest import contest_of
-from spinbench.leaderboard.standings import rank_entries
 from spinbench.suite.suite import load_suite
 from support.suites import ROOT
 

@@ -6,10 +6,10 @@ import torch
 from scipy import stats
 
 from spinbench import Split
+from spinbench.contracts.settings import EvaluateSettings
 from spinbench.data.batches import DeviceSplit
 from spinbench.metrics import draws as spooling
 from spinbench.metrics.likelihoods import Classification, Regression, Scoring, Segmentation
-from spinbench.settings import EvaluateSettings
 from spinbench.training import prediction
 from spinbench.training.prediction import Predictor
 from support.suites import write_plugin, write_suite

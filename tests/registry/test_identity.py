@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import spinbench
-from spinbench.options import Place
-from spinbench.registry import registry as registry_module
-from spinbench.registry.registry import Registry
+from spinbench.contracts import registry as registry_module
+from spinbench.contracts.options import Place
+from spinbench.contracts.registry import Registry
 from spinbench.suite.suite import load_suite
 from support.suites import stages, write_plugin, write_suite
 
@@ -140,7 +140,7 @@ def test_a_class_from_a_notebook(cell, changes):
 
 def test_a_notebook_class_has_the_same_version_in_the_next_session():
     program = f"""
-        from spinbench.registry.identity import plugin_version
+        from spinbench.contracts.identity import plugin_version
         namespace = {{"__name__": "a_notebook"}}
         exec({CELL!r}, namespace)
         print(plugin_version(namespace["Mine"]))

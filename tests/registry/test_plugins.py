@@ -153,7 +153,7 @@ def test_every_public_name_resolves():
 @pytest.mark.filterwarnings("error")
 def test_options_with_everyday_names_clash_with_no_member_of_a_contract(cli):
     plugins = write_plugin("""
-        from spinbench_plugins.methods.dense import Dense
+        from spinbench_plugins.methods.trained import Dense
         from spinbench_plugins.tasks.digits import Digits
         class Noisy(Digits):
             noise_std: float = 0.1

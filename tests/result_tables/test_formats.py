@@ -10,8 +10,8 @@ from rich.cells import cell_len
 from scipy import stats
 
 from spinbench import InputError
-from spinbench.result_tables.formats import render
-from spinbench.result_tables.statistics import mean_and_margin
+from spinbench.results.formats import render
+from spinbench.results.statistics import mean_and_margin
 from support.programs import compile_latex
 from support.rows import made_up_rows as rows
 

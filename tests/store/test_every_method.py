@@ -16,11 +16,10 @@ import pytest
 import torch
 
 import spinbench
-from spinbench.execution.plan import with_ancestors
-from spinbench.execution.request import Request
-from spinbench.execution.session import Session
-from spinbench.options import Place
-from spinbench.registry.registry import Registry
+from spinbench.contracts.options import Place
+from spinbench.contracts.registry import Registry
+from spinbench.run.plan import with_ancestors
+from spinbench.run.session import Request, Session
 from support.suites import released_finetuning, trained
 
 ARCHIVE = Path(__file__).with_name("format-1-every-method.tar.xz")

@@ -8,7 +8,7 @@ from torch import nn
 
 from spinbench import DataInfo
 from spinbench.suite.suite import load_suite
-from spinbench_plugins.models.resnet18 import Resnet18
+from spinbench_plugins.models.timm_model import Resnet18
 from support.suites import ROOT
 
 SUITES = [

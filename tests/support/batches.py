@@ -1,8 +1,8 @@
 import torch
 
+from spinbench.contracts.settings import AugmentSettings, FitSettings
 from spinbench.data.batches import DeviceSplit, TrainingBatches
 from spinbench.data.splits import info_of
-from spinbench.settings import AugmentSettings, FitSettings
 
 
 def training_batches(split, augment=None, device="cpu", info=None, **settings):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from spinbench.leaderboard.command import reproducing_command
-from spinbench.leaderboard.entry import Entry
+from spinbench.board.command import reproducing_command
+from spinbench.board.entry import Entry
 from support.suites import ROOT
 
 _TEMPLATE = json.loads(next(ROOT.glob("tests/leaderboard/format-1/*/gaussian-*.json")).read_text())

@@ -1,4 +1,4 @@
-from spinbench.result_tables.rows import Row
+from spinbench.results.rows import Row
 
 
 def made_up_rows(label="gaussian", values=(0.1, 0.2, 0.3), names=("nll",), metrics=None, **fields):

@@ -2,7 +2,7 @@ import json
 import textwrap
 from pathlib import Path
 
-from spinbench.registry.registry import Registry
+from spinbench.contracts.registry import Registry
 
 ROOT = Path(__file__).resolve().parents[2]
 PRIORS = [

@@ -3,9 +3,9 @@ from unittest.mock import patch
 
 import numpy as np
 
+from spinbench.contracts.options import Place
+from spinbench.contracts.registry import Registry
 from spinbench.data.catalog import Catalog, SplitRef
-from spinbench.options import Place
-from spinbench.registry.registry import Registry
 
 
 def read(task, part="test", root="data", **options):

@@ -8,11 +8,10 @@ import torch
 from safetensors.torch import load_file
 
 import spinbench
-from spinbench.options import Place
-from spinbench.registry.registry import Registry
+from spinbench.contracts.options import Place
+from spinbench.contracts.registry import Registry
 from spinbench.training import compiling
-from spinbench.training.rewrites import CPU_REWRITES
-from spinbench.training.tracing import trace
+from spinbench.training.tracing import CPU_REWRITES, trace
 from spinbench_plugins.methods.flipout import FlipoutNetwork
 from support.suites import PRIORS, records, stages, untimed, write_plugin, write_suite
 

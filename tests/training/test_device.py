@@ -13,10 +13,10 @@ from torch.utils._pytree import tree_leaves
 
 import spinbench
 from spinbench import DataInfo, Split
+from spinbench.bayes.task_network import TaskNetwork
 from spinbench.data.pixels import resized
-from spinbench.execution.backends import repeatable_float32
+from spinbench.run.backends import repeatable_float32
 from spinbench.training.loop import Loop, Objective
-from spinbench.training.task_network import TaskNetwork
 from spinbench_plugins.models.mlp import Mlp
 from spinbench_plugins.models.resnet20 import ChannelsLast, ResidualBlock
 from support.batches import training_batches

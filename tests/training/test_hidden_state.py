@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from spinbench.training import compiling
-from spinbench.training.compile_cache import discard_cut_libraries
+from spinbench.training.compiling import discard_cut_libraries
 from support.suites import records, stages, write_plugin, write_suite
 
 COMMON = """

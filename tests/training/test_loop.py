@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 from spinbench import FitSettings, FitSetup, Split, bayesianize
+from spinbench.contracts.settings import TrainingSettings
 from spinbench.errors import DivergenceError
-from spinbench.execution.fitting import still_improving
 from spinbench.metrics.likelihoods import Regression
-from spinbench.settings import TrainingSettings
+from spinbench.run.fitting import still_improving
 from spinbench.training.loop import Loop, Objective
 from spinbench.training.optimizer import ScheduledOptimizer
 from spinbench_plugins.methods.mean_field import MeanField

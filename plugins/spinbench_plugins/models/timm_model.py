@@ -1,4 +1,7 @@
+"""timm's models: any by name, and two under the paper's recipe."""
+
 import difflib
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -70,3 +73,30 @@ def create(architecture: str, data: DataInfo, **options: Any) -> nn.Module:
         options["img_size"] = height if height == width else (height, width)
     model: nn.Module = timm.create_model(architecture, **options)
     return model
+
+
+class Resnet18(Model):
+    """timm's ResNet-18, on images enlarged to 224 pixels."""
+
+    version = "2"
+
+    def recipe(self, protocol: str) -> Mapping[str, Any]:
+        # The published runs of this model start ρ at -9.
+        fit = {"init_std": round(math.log1p(math.exp(-9)), 10)} if protocol == "paper" else {}
+        return {**enlarging_recipe(protocol), "fit": fit}
+
+    def build(self, data: DataInfo) -> nn.Module:
+        # timm would start the last BatchNorm scale of each block at 0.
+        return create("resnet18", data, zero_init_last=False)
+
+
+class MobilenetV2(Model):
+    """timm's MobileNet-v2, on images enlarged to 224 pixels."""
+
+    version = "1"
+
+    def recipe(self, protocol: str) -> Mapping[str, Any]:
+        return enlarging_recipe(protocol)
+
+    def build(self, data: DataInfo) -> nn.Module:
+        return create("mobilenetv2_100", data)

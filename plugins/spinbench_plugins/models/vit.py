@@ -1,10 +1,13 @@
+"""Vision transformers."""
+
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 from torch import Tensor, nn
 
 from spinbench import DataInfo, InputError, Model
 from spinbench_plugins.models.requirements import image_shape
+from spinbench_plugins.models.resnet20 import ResidualBlock
 
 # A layer's parts, as transformers 4 and `save_pretrained` name them, and as transformers 5 does.
 # Both build the linear layers in this order, which is that of a posterior's flat vector.
@@ -86,3 +89,32 @@ def _rename_to_installed(model: _Logits, state: dict[str, Tensor], prefix: str, 
                 renamed[f"{prefix}{other}.{tensor}"] = f"{prefix}{own}.{tensor}"
     for other in renamed.keys() & state.keys():
         state[renamed[other]] = state.pop(other)
+
+
+class CnnVit(Vit):
+    """The ViT behind a residual stem, with as many tokens as it would have without one.
+
+    The stem is a 3 x 3 convolution to 32 channels, a block that widens to 64 at half the
+    resolution, and one more block. The paper gives no sizes, so these are our choice.
+    """
+
+    version = "1"
+
+    @field_validator("patch")
+    @classmethod
+    def _even(cls, patch: int) -> int:
+        if patch % 2:
+            raise ValueError("must be even, as the stem halves the resolution.")
+        return patch
+
+    def build(self, data: DataInfo) -> nn.Module:
+        channels, height, width = image_shape(data, "cnn-vit")
+        features = (64, (height + 1) // 2, (width + 1) // 2)
+        return nn.Sequential(
+            nn.Conv2d(channels, 32, 3, padding=1, bias=False),
+            nn.BatchNorm2d(32),
+            nn.ReLU(),
+            ResidualBlock(32, 64),
+            ResidualBlock(64, 64),
+            self.transformer(features, self.patch // 2, data.outputs),
+        )

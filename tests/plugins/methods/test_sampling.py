@@ -9,7 +9,7 @@ import torch
 from torch import distributions as dist
 
 import spinbench
-from spinbench.training.task_network import TaskNetwork
+from spinbench.bayes.task_network import TaskNetwork
 from support.suites import stages, untimed, write_plugin, write_suite
 
 SMALL = '{ name = "mlp", hidden = [8], batch_norm = false }'

@@ -4,7 +4,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 import spinbench
-from spinbench.training.task_network import TaskNetwork
+from spinbench.bayes.task_network import TaskNetwork
 from spinbench_plugins.methods.mean_field import MeanField
 from spinbench_plugins.methods.sghmc import Sghmc
 

@@ -5,7 +5,7 @@ from torch import nn
 
 from spinbench import PruneStep
 from spinbench.store.tensors import read_tensors
-from spinbench_plugins.pruners.fisher import Fisher
+from spinbench_plugins.pruners import Fisher
 from support.suites import records, write_suite
 
 

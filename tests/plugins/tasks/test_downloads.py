@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from spinbench import DataSource, InputError
-from spinbench_plugins.readers import uci_download
+from spinbench_plugins.tasks import uci as uci_download
 from spinbench_plugins.tasks.uci import Uci
 from support.files import labelled_images, write_parquet
 from support.hub import python_against, serve_hub, write_card

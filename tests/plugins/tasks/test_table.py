@@ -10,7 +10,7 @@ import torch
 import spinbench
 from spinbench import DataSource
 from spinbench.data.splits import hold_out
-from spinbench_plugins.tasks.table import Table
+from spinbench_plugins.table.task import Table
 from support.suites import write_suite
 
 

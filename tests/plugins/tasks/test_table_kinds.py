@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spinbench import DataSource, InputError
-from spinbench_plugins.readers import columns
-from spinbench_plugins.tasks import table as table_module
+from spinbench_plugins.table import columns
+from spinbench_plugins.table import task as table_module
+from spinbench_plugins.table.task import Table
 from spinbench_plugins.tasks.splitting import rows_of
-from spinbench_plugins.tasks.table import Table
 from support.suites import write_suite
 
 ROWS = 120

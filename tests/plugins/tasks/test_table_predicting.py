@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from spinbench import DataSource, InputError
-from spinbench_plugins.tasks.table import Table
+from spinbench_plugins.table.task import Table
 
 ROWS = 24
 CATEGORIES = [["Average", "Good", "Total"], ["10", "20", "030"], ["a b", "c;d", "e,f", ""]]

@@ -8,7 +8,7 @@ import pytest
 
 from spinbench import DataSource, InputError
 from spinbench.data.splits import hold_out
-from spinbench_plugins.tasks.table import Table
+from spinbench_plugins.table.task import Table
 
 ROWS = 120
 

@@ -1,1 +1,0 @@
-"""One pruner per file."""

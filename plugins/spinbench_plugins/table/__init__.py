@@ -1,0 +1,1 @@
+"""The task `table`: from a user's file to cells, typed columns, and a network's inputs."""

@@ -1,1 +1,0 @@
-"""Starting a plugin, and testing that it keeps its contract."""

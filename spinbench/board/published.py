@@ -1,0 +1,58 @@
+"""The figures of the SPIN paper, as it printed them. They are shown, and never ranked."""
+
+import csv
+from functools import cache
+from importlib.resources import files
+
+from spinbench.board import rules
+from spinbench.board.entry import Entry
+
+_WIDTHS = ("std", "scale", "slab_std", "pruned_std", "local_scale", "global_scale")
+_PUBLISHED_OPTIONS = {**dict.fromkeys(_WIDTHS, 1.0), "df": 1.0, "inclusion": 0.5, "delta": None}
+
+
+@cache
+def reported() -> dict[tuple[str, str], list[dict[str, str]]]:
+    """The paper's rows, by task and model. Cells that it left empty are left out."""
+    rows: dict[tuple[str, str], list[dict[str, str]]] = {}
+    text = files(__package__).joinpath("published.csv").read_text("utf-8")
+    for row in csv.DictReader(text.splitlines()):
+        filled = {key: value for key, value in row.items() if value}
+        rows.setdefault((row["task"], row["model"]), []).append(filled)
+    return rows
+
+
+def repeats_the_paper(entry: Entry) -> bool:
+    """Whether the entry ran one of the paper's benchmarks, under its recipe and at full length."""
+    is_whole = entry.settings.train_share == 1 and not (entry.partial or entry.shortened)
+    benchmark = (entry.plugins.task.name, entry.plugins.model.name)
+    return entry.protocol == "paper" and is_whole and benchmark in reported()
+
+
+def reported_figure(entry: Entry, metric: str) -> str | None:
+    """What the paper printed for this prior at these settings. Where tables disagree, the first."""
+    plugins = entry.plugins
+    if plugins.prior is None or not repeats_the_paper(entry) or not _has_published_settings(entry):
+        return None
+    own = (plugins.prior.name, plugins.prior.options.get("sigma"), entry.sparsity)
+    for row in reported()[plugins.task.name, plugins.model.name]:
+        sigma, sparsity = (float(row[key]) if key in row else None for key in ("sigma", "sparsity"))
+        if (row["prior"], sigma, sparsity) == own and metric in row:
+            return row[metric]
+    return None
+
+
+def _has_published_settings(entry: Entry) -> bool:
+    plugins = entry.plugins
+    if plugins.prior is None:
+        return False
+    expected = _PUBLISHED_OPTIONS | rules.PAPER_NARROWER.get(
+        (plugins.model.name, plugins.prior.name), {}
+    )
+    return (
+        all(expected.get(key, value) == value for key, value in plugins.prior.options.items())
+        and plugins.method.name == rules.PAPER_METHOD
+        and (plugins.pruner is None or plugins.pruner.name == rules.PAPER_PRUNER)
+        and (entry.fit_value("start"), entry.fit_value("kl_weight")) == ("random", 1)
+        and entry.candidates == 1
+    )

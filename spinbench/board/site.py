@@ -1,0 +1,128 @@
+"""The static site."""
+
+import re
+import shlex
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from spinbench.board import claims, columns, plots, published, rules, titles
+from spinbench.board.contest import contest_of
+from spinbench.board.downloads import downloads
+from spinbench.board.entry import COMMAND_START, Entry
+from spinbench.board.rendering import GENERATOR, asset, render_page
+from spinbench.board.standings import Standing, Table, rank_entries
+from spinbench.contracts.settings import TABLES
+from spinbench.errors import InputError
+from spinbench.results.marks import MEANINGS
+
+_ASSETS = ("style.css", "tables.js", "copy.js")
+_GUIDES = ("install.html", "submit.html", "cite.html", "reported.html")
+
+
+def build_site(entries: Sequence[Entry], out: Path, repository: str | None = None) -> None:
+    """Writes the site into `out`. `repository` is the web address of the project's source.
+
+    An earlier site stays whole until the new one is complete. Other files in `out` stay.
+    """
+    if repository and not re.fullmatch(r"https?://[\w.:-]+(/[\w.~%/-]*)?", repository):
+        raise InputError(f"--repository: '{repository}' is not a web address. Give https://...")
+    _refuse_foreign(out)
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out, prefix=".building-") as name:
+        scratch = Path(name)
+        (scratch / "entries").mkdir()
+        for path, text in _files(entries, (repository or "").rstrip("/")):
+            (scratch / path).write_text(text + "\n", encoding="utf-8")
+        shutil.rmtree(out / "entries", ignore_errors=True)
+        for made in scratch.iterdir():
+            made.replace(out / made.name)
+
+
+def _refuse_foreign(out: Path) -> None:
+    index = out / "index.html"
+    if index.is_file() and GENERATOR.encode() in index.read_bytes():
+        return
+    ours = ("index.html", "entries", "results.*", *_GUIDES, *_ASSETS)
+    if out.is_file() or any(any(out.glob(pattern)) for pattern in ours):
+        raise InputError(f"{out}: holds files that the site would overwrite. Choose another --out.")
+
+
+def _files(entries: Sequence[Entry], repository: str) -> Iterator[tuple[str, str]]:
+    """The path and the text of each file."""
+    tables = rank_entries(entries)
+    shared = {
+        "claims": claims,
+        "columns": columns,
+        "plots": plots,
+        "published": published,
+        "rules": rules,
+        "titles": titles,
+        "meanings": MEANINGS,
+        "repository": repository,
+        "version": version("spinbench"),
+    }
+    contest = contest_of(tables)
+    others = [table for table in tables if table not in contest.tables]
+    repeats = [table for table in others if published.repeats_the_paper(table.example)]
+    studies = _suite_by_suite([table for table in others if table not in repeats])
+    sections = {"contest": contest, "repeats": repeats, "studies": studies, "tables": tables}
+    yield "index.html", render_page("board.html", **shared, **sections, filters=_filters(entries))
+    for name in _GUIDES:
+        yield name, render_page(name, **shared, contest=contest)
+    places: dict[str, list[tuple[str, Table, Standing]]] = {}
+    for table in tables:
+        title = titles.title(table)  # once, as it reads every row of the table
+        for standing in table.standings:
+            places.setdefault(standing.entry.id, []).append((title, table, standing))
+    for entry in entries:
+        own = {"places": places[entry.id], "settings": _settings(entry), "command": _command(entry)}
+        page = render_page("entry.html", **shared, **own, entry=entry, root="../")
+        yield f"entries/{entry.file_stem}.html", page
+    yield from ((name, asset(name)) for name in _ASSETS)
+    yield from downloads(tables).items()
+
+
+def _suite_by_suite(tables: Sequence[Table]) -> list[Table]:
+    """The tables in their order, except that those of one suite follow its first."""
+    suites = [table.suite for table in tables]
+    return sorted(tables, key=lambda table: suites.index(table.suite))
+
+
+def _filters(entries: Sequence[Entry]) -> dict[str, dict[str, str]]:
+    """For each field that a reader can filter by, the names on the board and their titles."""
+    filters = {}
+    for kind, words in (("task", titles.TASKS), ("prior", titles.PRIORS), ("method", {})):
+        names = {plugin.name for entry in entries if (plugin := getattr(entry.plugins, kind))}
+        filters[kind] = {name: words.get(name, name) for name in sorted(names)}
+    return filters
+
+
+def _settings(entry: Entry) -> Mapping[str, Mapping[str, object]]:
+    """The settings that the entry used, under the headings of its page."""
+    plugins = {
+        kind: {"name": plugin.name, **plugin.options, "version": plugin.version}
+        for kind, plugin in entry.plugins
+        if plugin and kind != "ood"
+    }
+    tables = {name: dict(getattr(entry.settings, name)) for name in TABLES}
+    tables["fit"] = {key: entry.fit_value(key) for key in tables["fit"] if key in entry.fit_keys}
+    if not entry.plugins.pruner:
+        del tables["finetune"], tables["prune"]
+    general = {
+        "numerics": entry.numerics,
+        "protocol": entry.protocol,
+        **{name: value for name, value in entry.settings if name not in TABLES},
+        "sparsity": entry.sparsity,
+        "ood": [task.name for task in entry.plugins.ood],
+    }
+    tuned = {f"tune ({kind})": table for kind, table in entry.tune.items()}
+    return {"general": general, **plugins, **tuned, **tables}
+
+
+def _command(entry: Entry) -> str:
+    """The entry's command, with an option on each line."""
+    options = [shlex.join(option) for option in entry.command_options]
+    return " \\\n  ".join([shlex.join(COMMAND_START), *options])

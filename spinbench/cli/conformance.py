@@ -1,0 +1,115 @@
+"""The checks of `spinbench check`, for any kind of plugin."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from spinbench.cli.contract_checks import (
+    Checks,
+    accepted_form,
+    method_checks,
+    model_checks,
+    task_checks,
+)
+from spinbench.cli.findings import Finding, attempt
+from spinbench.cli.prior_checks import fits_tiny_networks, prior_checks
+from spinbench.cli.tiny_run import COMPANIONS, TinyRun, sample_task
+from spinbench.contracts.options import Place
+from spinbench.contracts.registry import Choice, Registry
+from spinbench.contracts.sources import KINDS
+from spinbench.data import splits
+from spinbench.data.catalog import data_root, locate
+from spinbench.errors import InputError, suggest
+
+
+def check_plugin(
+    name: str,
+    kind: str | None,
+    options: Mapping[str, Any],
+    data: str | Path | None,
+    plugins: tuple[Path, ...],
+) -> Iterator[Finding]:
+    registry, place = Registry(plugins), Place(f"check {name}")
+    kind = _kind_of(name, kind, registry, place)
+    try:
+        registry.plugin_class(kind, name, Place(""))
+    except InputError as error:
+        yield Finding("FAILED", "import", str(error))
+        return
+    choice = registry.choose(kind, name, options, place)
+    with tempfile.TemporaryDirectory() as scratch:
+        blank = TinyRun({}, Path(scratch), data, plugins)
+        run, checks = _plan(kind, choice, {"name": name, **options}, blank)
+        for title, check in checks.items():
+            yield attempt(title, check)
+        ran = attempt("a tiny run", run.row)
+        if ran.verdict == "FAILED" and kind == "prior" and not fits_tiny_networks(choice.plugin):
+            run, ran = _on_a_real_network(run) or (run, ran)
+        yield ran
+        if ran.verdict == "ok":
+            yield attempt("the same result for the same seed", run.repeats)
+            yield attempt("the run's network loads", run.loaded)
+
+
+def _on_a_real_network(tiny: TinyRun) -> tuple[TinyRun, Finding] | None:
+    """The run on the first of some built-in networks that the prior works on."""
+    for model in COMPANIONS["real_networks"]:
+        keys = {**tiny.keys, "task": COMPANIONS["real_task"], "model": model}
+        run = replace(tiny, keys=keys, scratch=tiny.scratch / model)
+        if (ran := attempt(f"a tiny run, on {model}", run.row)).verdict == "ok":
+            return run, ran
+    return None
+
+
+def _kind_of(name: str, kind: str | None, registry: Registry, place: Place) -> str:
+    if kind is not None and kind not in KINDS:
+        place.fail(f"there is no kind '{kind}'. {suggest(kind, KINDS)}")
+    among = [kind] if kind else list(KINDS)
+    kinds = [each for each in among if name in registry.names(each)]
+    if not kinds:
+        known = [other for each in among for other in registry.names(each)]
+        place.fail(
+            f"no such plugin is installed; for a file, add --plugins. {suggest(name, known)}"
+        )
+    if len(kinds) > 1:
+        place.fail(f"it names a {' and a '.join(kinds)}. Choose with --kind.")
+    return kinds[0]
+
+
+def _plan(
+    kind: str, choice: Choice[Any], table: Mapping[str, Any], run: TinyRun
+) -> tuple[TinyRun, Checks]:
+    """The suite that exercises the plugin, and the checks of its kind."""
+    plugin, with_prior = choice.plugin, {"priors": [COMPANIONS["prior"]]}
+    if kind == "prior":
+        entry = {**table, "sparsity": 0.6} if plugin.needs == "pruned" else table
+        return replace(run, keys={"priors": [entry]}), prior_checks(plugin)
+    if kind == "pruner":
+        return replace(run, keys={"pruner": table, "baselines": [COMPANIONS["pruned"]]}), {}
+    if kind == "model":
+        form = accepted_form(plugin)
+        keys = {**with_prior, "model": table, "task": sample_task(form)}
+        return replace(run, keys=keys), model_checks(plugin, form)
+    if kind == "method":
+        keys = {**with_prior, "methods": [table]} if plugin.takes_prior else {"baselines": [table]}
+        run = replace(run, keys=keys)
+        return run, method_checks(run.session().suite.selected[0])
+
+    task, source = plugin.for_seed(0), locate(choice, data_root(run.data), Path())
+    keys = {**with_prior, "task": table}
+    try:
+        test = splits.checked(task.load("test", source), choice.name)
+    except InputError:
+        raise
+    except Exception:
+        # The checks meet it again, and report it.
+        test = None
+    if test and splits.info_of(test).kind == "segmentation":
+        keys["model"] = COMPANIONS["segmentation"]
+    elif test and splits.info_of(test).as_is == "int64":
+        keys["model"] = "conformance-tokens"
+    elif task.model_options and task.generating_weights() is not None:
+        keys["model"] = next(iter(task.model_options))
+    return replace(run, keys=keys), task_checks(task, source)

@@ -1,1 +1,0 @@
-"""The stage graph, and running it."""

@@ -1,1 +1,0 @@
-"""Starting a run: in this process, in workers on this machine, or as Slurm jobs."""

@@ -1,1 +1,0 @@
-"""The HTML that the leaderboard and a run's report share."""

@@ -1,1 +1,0 @@
-"""`spinbench predict`: a finished row's predictions for its test set or for new inputs."""

@@ -1,1 +1,0 @@
-"""Finding, importing and identifying plugins."""

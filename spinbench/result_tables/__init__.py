@@ -1,1 +1,0 @@
-"""Result rows, their aggregation over seeds, and the output formats."""
