@@ -12,21 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from spinbench.board import rules
-from spinbench.board.claims import spell
 from spinbench.board.entry import Entry, Run
 from spinbench.board.folder import read_board
 from spinbench.board.published import reported_figure
-from spinbench.board.standings import scores_of
 from spinbench.board.titles import data_title
-from spinbench.results.significance import Difference, differences_from
-from spinbench.results.statistics import mean_and_margin
-from spinbench.results.summary import spell_estimate
+from spinbench.reporting.columns import METRICS
+from spinbench.reporting.statistics import Difference, Estimate, differences_from, spell
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/results.md"
 _TABLE = re.compile(r"(<!-- table (\{[^\n]*\}) -->\n).*?(<!-- end -->)", re.S)
-_TITLES = {**rules.COLUMNS, "nll": "NLL"}
+_TITLES = {name: metric.title for name, metric in METRICS.items()}
 _DAGGERS = {"unconverged": "†", "outdated": "‡"}
 
 Rows = list[list[str]]
@@ -36,7 +32,7 @@ def estimate(entry: Entry, metric: str) -> str:
     values = [run.metrics[metric] for run in entry.finished if metric in run.metrics]
     if not values:
         return ""
-    text = spell_estimate(*mean_and_margin(values, entry.test_ratio))
+    text = spell(Estimate.of(values, entry.test_ratio))
     return text if len(values) == len(entry.runs) else f"{text} ({len(values)}/{len(entry.runs)})"
 
 
@@ -50,7 +46,12 @@ def _with_flags(text: str, entry: Entry) -> str:
 def _spelled(found: Difference | None) -> str:
     if not found:
         return ""
-    return ("**{}**" if found.significant else "{}").format(spell(found, signed=True))
+    return ("**{}**" if found.significant else "{}").format(spell(found))
+
+
+def scores_of(entry: Entry, seeds: Sequence[int]) -> list[float]:
+    by_seed = {run.seed: run.metrics["nll"] for run in entry.finished}
+    return [by_seed.get(seed, np.nan) for seed in seeds]
 
 
 def differences(entries: Sequence[Entry], label: str) -> list[str]:
@@ -191,7 +192,9 @@ def _selected(entries: Sequence[Entry], arguments: dict[str, Any]) -> list[Entry
         wanted = {(suite, entry.benchmark) for entry in chosen}
         chosen += [e for e in entries if not e.plugins.prior and (e.suite, e.benchmark) in wanted]
     if count := arguments.pop("seeds", None):
-        chosen = [entry.with_runs(entry.runs[:count]) for entry in chosen]
+        chosen = [
+            entry.changed(seeds=entry.seeds[:count], runs=entry.runs[:count]) for entry in chosen
+        ]
     return chosen
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 import spinbench
-from spinbench.results.statistics import mean_and_margin
+from spinbench.reporting.statistics import Estimate
 
 COLUMNS = ("Balance", "Lowest 1 %", "Highest 1 %, early draws", "Highest 1 %, late draws")
 # Beyond this, on either side, lies 1 % of the log of a standard half-Cauchy.
@@ -31,7 +31,7 @@ def measured(chains: torch.nn.Module) -> list[float]:
 
 def spelled(values: Sequence[float]) -> str:
     """The mean over seeds, and the half-width of its 95 % interval."""
-    mean, margin = mean_and_margin(values)
+    mean, margin = Estimate.of(values)
     return f"{mean:.4f}" if margin is None else f"{mean:.4f} ±{margin:.4f}"
 
 

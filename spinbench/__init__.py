@@ -4,27 +4,28 @@ The names in `__all__` are the whole public interface; every submodule is privat
 imported on first use, so that `import spinbench` does not import torch.
 """
 
+import ast
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spinbench.api import bayesianize as bayesianize
     from spinbench.api import check as check
+    from spinbench.api import compare as compare
     from spinbench.api import load as load
     from spinbench.api import prior as prior
+    from spinbench.api import results as results
     from spinbench.api import run as run
     from spinbench.bayes.log_posterior import LogPosterior as LogPosterior
     from spinbench.bayes.network import BayesianNetwork as BayesianNetwork
-    from spinbench.board.frames import compare as compare
-    from spinbench.board.frames import results as results
-    from spinbench.contracts.hooks import Predictions as Predictions
-    from spinbench.contracts.hooks import StageEvent as StageEvent
-    from spinbench.contracts.hooks import hookimpl as hookimpl
     from spinbench.contracts.lazy import LazyArray as LazyArray
     from spinbench.contracts.method import FitSetup as FitSetup
     from spinbench.contracts.method import Method as Method
     from spinbench.contracts.method import Trainer as Trainer
     from spinbench.contracts.model import Model as Model
+    from spinbench.contracts.plugin import Predictions as Predictions
+    from spinbench.contracts.plugin import StageEvent as StageEvent
+    from spinbench.contracts.plugin import hookimpl as hookimpl
     from spinbench.contracts.posterior import Posterior as Posterior
     from spinbench.contracts.posterior import with_slopes as with_slopes
     from spinbench.contracts.prior import Prior as Prior
@@ -44,28 +45,13 @@ if TYPE_CHECKING:
     from spinbench.contracts.weights import WeightTensor as WeightTensor
     from spinbench.errors import InputError as InputError
 
-_EXPORTS = {
-    "api": ("bayesianize", "check", "load", "prior", "run"),
-    "bayes.network": ("BayesianNetwork",),
-    "contracts.slopes": ("with_slopes",),
-    "contracts.hooks": ("Predictions", "StageEvent", "hookimpl"),
-    "contracts.lazy": ("LazyArray",),
-    "contracts.method": ("FitSetup", "Method", "Trainer"),
-    "contracts.model": ("Model",),
-    "contracts.posterior": ("Posterior",),
-    "contracts.prior": ("Prior", "State"),
-    "contracts.weights": ("Weights", "WeightTensor"),
-    "training.log_posterior": ("LogPosterior",),
-    "contracts.pruner": ("Pruner", "PruneStep"),
-    "contracts.task": ("VOID", "DataInfo", "DataSize", "DataSource", "Split", "Task", "held_out"),
-    "comparison.frames": ("compare", "results"),
-    "errors": ("InputError",),
-    "settings": ("FitSettings",),
-    "text": ("read_text",),
-}
-_HOME = {name: module for module, names in _EXPORTS.items() for name in names}
-
 if not TYPE_CHECKING:
+    # The imports above, which only a type checker runs, are the one list of the names.
+    _HOME = {
+        node.names[0].asname: node.module
+        for node in ast.walk(ast.parse(__spec__.loader.get_source(__name__)))
+        if isinstance(node, ast.ImportFrom) and node.names[0].asname
+    }
     __all__ = sorted(_HOME)
 
     def __getattr__(name: str) -> Any:
@@ -73,7 +59,7 @@ if not TYPE_CHECKING:
             return import_module("importlib.metadata").version(__name__)
         if name not in _HOME:
             raise AttributeError(f"module 'spinbench' has no attribute '{name}'")
-        return getattr(import_module(f"spinbench.{_HOME[name]}"), name)
+        return getattr(import_module(_HOME[name]), name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -1,31 +1,44 @@
-"""The functions that scripts call."""
+"""The functions that scripts call. Each imports what it needs, so `results` needs no torch."""
 
-from collections.abc import Iterable, Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Integral
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from torch import nn
-
-from spinbench import api_arguments as arguments
-from spinbench.bayes.network import BayesianNetwork
-from spinbench.cli.conformance import check_plugin
 from spinbench.contracts.options import Place
-from spinbench.contracts.prior import Prior
-from spinbench.contracts.registry import PluginSource, Registry, registry_in_use
 from spinbench.errors import InputError
-from spinbench.results.rows import with_all_columns
-from spinbench.run.device import own_randomness
-from spinbench.run.loading import load_fit
-from spinbench.run.session import Request, Session
-from spinbench.run.start import Resources, launch
+from spinbench.reporting.rows import read_rows, with_all_columns
 from spinbench.store.folder import RunFolder
 
 if TYPE_CHECKING:
     import pandas as pd
+    from torch import nn
+
+    from spinbench.bayes.network import BayesianNetwork
+    from spinbench.contracts.prior import Prior
+    from spinbench.contracts.registry import PluginSource
+
+_Kind = tuple[str, Callable[[Any], bool]]
+_PATH: _Kind = "a path", lambda value: isinstance(value, str | PathLike | None)
+_COUNT: _Kind = (
+    "a whole number",
+    lambda n: isinstance(n, Integral | None) and not isinstance(n, bool),
+)
+_TEXT: _Kind = "text", lambda value: isinstance(value, str)
+_SWITCH: _Kind = "True or False", lambda value: value in (True, False, None)
+_DICT: _Kind = (
+    "a dict with text as its keys",
+    lambda keys: keys is None or (isinstance(keys, Mapping) and all(map(_TEXT[1], keys))),
+)
 
 
 def prior(name: str, /, **options: Any) -> Prior:
     """An installed prior with its options checked, such as `prior("spin", sigma=1e-3)`."""
+    from spinbench.contracts.registry import Registry, registry_in_use
+
     registry = registry_in_use.get() or Registry()
     chosen: Prior = registry.choose("prior", name, options, Place(f"prior({name!r})")).plugin
     return chosen
@@ -47,6 +60,11 @@ def bayesianize(
     on module names. Only those layers become Bayesian, and they may be recurrent layers or
     embeddings too.
     """
+    from torch import nn
+
+    from spinbench.bayes.network import BayesianNetwork
+    from spinbench.contracts.prior import Prior
+
     if not isinstance(model, nn.Module):
         raise InputError(f"bayesianize takes a torch.nn.Module, not {type(model).__name__}.")
     if not isinstance(prior, str | Prior):
@@ -71,7 +89,7 @@ def run(
     executor: str = "local",
     machine: str | Path | None = None,
     plugins: Iterable[str | PluginSource] = (),
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Run a suite as `spinbench run` does, and return a row for each entry and seed.
 
     `suite` is a file, a bundled suite's name, or a dict of a suite's keys. `plugins` are local
@@ -82,17 +100,58 @@ def run(
     """
     import pandas as pd
 
-    arguments.check_paths(out=out, data=data, machine=machine)
-    arguments.check_counts(epochs=epochs, limit=limit, jobs=jobs)
-    arguments.check_texts(device=device, executor=executor)
-    arguments.check_switches(progress=progress, compile=compile)
-    arguments.check_dict("only", only, "{'prior': 'gaussian'}")
-    arguments.check_dict("overrides", overrides, "{'fit.lr': 0.01}")
-    sources = arguments.plugin_sources(plugins)
+    from spinbench.runner.device import own_randomness
+    from spinbench.runner.session import Request, Session
+    from spinbench.runner.start import Resources, launch
+
+    _require(_PATH, out=out, data=data, machine=machine)
+    _require(_COUNT, epochs=epochs, limit=limit, jobs=jobs)
+    _require(_TEXT, device=device, executor=executor)
+    _require(_SWITCH, progress=progress, compile=compile)
+    _require(_DICT, only=only, overrides=overrides)
+    sources = _sources(plugins)
     session = Session(Request(suite, out, data, only, overrides, epochs, limit, sources))
     with own_randomness():
         rows = launch(session, Resources(device, jobs, compile, executor, machine), progress)
     return pd.DataFrame(with_all_columns(rows))
+
+
+def results(folder: str | Path, *, only: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    """The results in a run folder, with a row for each entry and seed.
+
+    `only={"prior": ["gaussian", "spin"]}` stands for `--only`. Bad input raises `InputError`.
+    """
+    import pandas as pd
+
+    _require(_DICT, only=only)
+    return pd.DataFrame(with_all_columns(read_rows(_run_folder(folder), only)))
+
+
+def compare(
+    folder: str | Path,
+    against: str | None = None,
+    *,
+    metric: str | Sequence[str] = "nll",
+    only: Mapping[str, Any] | None = None,
+    published: bool = False,
+) -> pd.DataFrame:
+    """Compare a run's entries as `spinbench compare` does: a row per benchmark, metric and entry.
+
+    `difference` is the entry's mean less that of the entry labelled `against`, paired by seed.
+    `published=True` adds the entries of the board. Bad input raises `InputError`.
+    """
+    import pandas as pd
+
+    from spinbench.board.comparing import compare_run
+
+    metrics: Any = metric if metric and isinstance(metric, list | tuple) else [metric]
+    for name in metrics:
+        _require(_TEXT, metric=name, against="" if against is None else against)
+    _require(_DICT, only=only)
+    _require(_SWITCH, published=published)
+    comparisons = compare_run(_run_folder(folder), against, metrics, only or {}, published)
+    frame = pd.DataFrame([row for comparison in comparisons for row in comparison.flat_rows()])
+    return frame.astype(dict.fromkeys(("mean", "difference", "margin", "p", "seeds_needed"), float))
 
 
 def load(
@@ -106,12 +165,11 @@ def load(
 
     Whatever the method, `sample(x, 30)` stacks the outputs of 30 draws.
     """
-    if folder is None:
-        raise InputError("folder must be the path of a run folder, not None.")
-    arguments.check_paths(folder=folder)
+    from spinbench.runner.device import own_randomness
+    from spinbench.runner.loading import load_fit
+
     with own_randomness():
-        registry = Registry(arguments.plugin_sources(plugins))
-        return load_fit(RunFolder(Path(folder).expanduser()), row, registry)
+        return load_fit(_run_folder(folder), row, _sources(plugins))
 
 
 def check(
@@ -124,10 +182,13 @@ def check(
     plugins: Iterable[str | Path] = (),
 ) -> None:
     """Test a plugin as `spinbench check` does. Raises AssertionError with what is wrong."""
-    arguments.check_texts(name=name, kind=kind or "")
-    arguments.check_paths(data=data)
-    arguments.check_dict("options", options, "{'scale': 0.5}")
-    sources = arguments.plugin_sources(plugins)
+    from spinbench.cli.conformance import check_plugin
+    from spinbench.runner.device import own_randomness
+
+    _require(_TEXT, name=name, kind=kind or "")
+    _require(_PATH, data=data)
+    _require(_DICT, options=options)
+    sources = _sources(plugins)
     files = tuple(source for source in sources if isinstance(source, Path))
     if len(files) < len(sources):
         raise InputError("check takes plugins as files. Put the class in one, and name that.")
@@ -136,3 +197,25 @@ def check(
         wrong = [str(finding) for finding in findings if finding.verdict == "FAILED"]
     if wrong:
         raise AssertionError("\n".join([f"'{name}' does not conform:", *wrong]))
+
+
+def _require(kind: _Kind, /, **given: object) -> None:
+    """No parser has checked a script's arguments."""
+    for name, value in given.items():
+        if not kind[1](value):
+            raise InputError(f"{name} must be {kind[0]}, not {repr(value)[:100]}.")
+
+
+def _run_folder(folder: object) -> RunFolder:
+    if not isinstance(folder, str | PathLike):
+        raise InputError(f"folder must be the path of a run folder, not {folder!r}.")
+    return RunFolder(Path(folder))
+
+
+def _sources(plugins: Any) -> tuple[PluginSource, ...]:
+    """One file or class, or any number of them."""
+    is_several = isinstance(plugins, Iterable) and not isinstance(plugins, str | type)
+    given = list(plugins) if is_several else [plugins]
+    if not all(isinstance(each, str | PathLike | type) for each in given):
+        raise InputError(f"plugins: takes plugin classes and Python files, not {plugins!r}.")
+    return tuple(each if isinstance(each, type) else Path(each) for each in given)

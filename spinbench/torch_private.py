@@ -50,19 +50,6 @@ def refresh_recurrent_weights(layer: nn.RNNBase) -> None:
     layer._flat_weight_refs = [None] * len(layer._flat_weights)
 
 
-def own_tensors(layer: nn.Module) -> list[Tensor | None]:
-    """The layer's parameters and buffers, or whatever stands in their place."""
-    return [*layer._parameters.values(), *layer._buffers.values()]
-
-
-def times_written(tensor: Tensor) -> int:
-    return tensor._version
-
-
-def has_forward_hooks(layer: nn.Module) -> bool:
-    return bool(layer._forward_hooks or layer._forward_pre_hooks)
-
-
 def forward_pre_hooks(layer: nn.Module) -> list[Any]:
     return list(layer._forward_pre_hooks.values())
 
@@ -71,11 +58,6 @@ def pruned_names(layer: nn.Module) -> list[str]:
     """The layer's tensors that `torch.nn.utils.prune` masks."""
     hooks = forward_pre_hooks(layer)
     return [hook._tensor_name for hook in hooks if isinstance(hook, prune.BasePruningMethod)]
-
-
-def convolution_of(layer: nn.Conv2d) -> Callable[..., Tensor]:
-    """The layer's convolution, as a function of an input, a weight and a bias."""
-    return layer._conv_forward
 
 
 def multiply_each(tensors: list[Tensor], factors: list[Tensor]) -> None:

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from spinbench.contracts.registry import Registry
+from spinbench.contracts.registry import KINDS, Registry
 from spinbench.contracts.settings import TABLES
-from spinbench.contracts.sources import KINDS
 from support.installing import install
 from support.programs import program as installed
 from support.suites import ROOT
@@ -69,7 +68,7 @@ def run_command(cli, monkeypatch, program, *arguments):
         *command, _, file = arguments
         Path(file).write_text(cli(*command).out, encoding="utf-8")
     elif "slurm" in arguments or "cuda:0,cuda:1" in arguments:
-        # As far as a machine without them gets. tests/launch has the rest.
+        # As far as a machine without them gets. tests/runner has the rest.
         with monkeypatch.context() as bare:
             bare.setenv("PATH", "")
             bare.setattr("torch.cuda.device_count", lambda: 0)

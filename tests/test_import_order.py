@@ -6,18 +6,9 @@ from support.suites import ROOT
 
 # A package may import those on earlier lines, and no other.
 ORDER = [
-    {"errors", "graph", "hashing", "torch_private"},
-    {"options", "text"},
-    {"settings", "pages"},
-    {"contracts", "store"},
-    {"bayes", "metrics", "registry"},
-    {"suite"},
-    {"data", "result_tables"},
-    {"training", "leaderboard"},
-    {"comparison", "execution"},
-    {"analysis", "launch", "predicting", "api_arguments"},
-    {"authoring"},
-    {"api", "cli"},
+    {"errors", "hashing", "torch_private"},
+    *({name} for name in ("contracts", "store", "suite", "data", "metrics", "bayes", "training")),
+    *({name} for name in ("reporting", "board", "runner", "analysis", "cli", "api")),
     {"__init__", "__main__"},
 ]
 LEVELS = {package: level for level, packages in enumerate(ORDER) for package in packages}

@@ -3,14 +3,13 @@ import ast
 from spinbench.contracts.registry import Registry
 from support.suites import ROOT
 
-# Data, not logic: the defaults of a suite and of `bayesianize`, the leaderboard's rules and
-# titles, and the names that came after the first release.
+# Data, not logic: the defaults of a suite and of `bayesianize`, the board's rules, and names
+# in words.
 DEFAULTS = {
     "suite/protocols.py",
     "api.py",
-    "leaderboard/rules.py",
-    "leaderboard/titles.py",
-    "registry/newer_names.py",
+    "board/rules.py",
+    "reporting/names.py",
 }
 # Also the names of a stage, a table of settings, and a start.
 ORDINARY_WORDS = {"dense", "random"}

@@ -20,7 +20,7 @@ from unittest.mock import patch
 import torch
 
 import spinbench
-from spinbench.run import backends
+import spinbench.runner.device
 from spinbench.training import compiling
 
 HERE = Path(__file__).resolve().parent
@@ -48,7 +48,9 @@ class Run:
     def scores(self, out: str | None = None) -> Scores:
         """Each row's test NLL and KL. Without `out` it trains afresh, as keys name no device."""
         # TF32 rounds far more coarsely than the exact suite allows. The noisy one keeps it.
-        with patch.object(backends, "TF32_CONVOLUTIONS", self.suite != EXACT or self.keeps_tf32):
+        with patch.object(
+            spinbench.runner.device, "TF32_CONVOLUTIONS", self.suite != EXACT or self.keeps_tf32
+        ):
             return self._scores(out)
 
     def _scores(self, out: str | None) -> Scores:

@@ -74,7 +74,7 @@ def choose_device(name: str) -> str:
     import torch
 
     from spinbench.errors import InputError
-    from spinbench.run import device
+    from spinbench.runner import device
 
     if name == "auto":
         name = "cuda" if torch.cuda.device_count() else "cpu"
@@ -171,7 +171,7 @@ def main() -> None:
     os.environ.pop("SPINBENCH_DATA", None)
     with tempfile.TemporaryDirectory() as scratch:
         use_this_clone(Path(scratch))
-        from spinbench.run.capacity import free_memory, usable_cores
+        from spinbench.runner.hardware import free_memory, usable_cores
 
         device = choose_device(wanted)
         at_once = max(1, min(usable_cores(), free_memory() // PROCESS_BYTES))

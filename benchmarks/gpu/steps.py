@@ -16,11 +16,11 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from spinbench.errors import summarize
-from spinbench.run.device import choose_device, computing_on, environment
-from spinbench.run.forecast import outstanding_work, spell_hours
-from spinbench.run.models import operations_per_row
-from spinbench.run.placement import MOST_OPERATIONS_FOR_THE_CPU
-from spinbench.run.session import Request, Session
+from spinbench.runner.device import choose_device, computing_on, environment
+from spinbench.runner.forecast import outstanding_work, spell_hours
+from spinbench.runner.hardware import MOST_OPERATIONS_FOR_THE_CPU
+from spinbench.runner.models import operations_per_row
+from spinbench.runner.session import Request, Session
 from spinbench_plugins.models.mlp import Mlp
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "speed"))

@@ -86,7 +86,7 @@ def product(case: Case, device: torch.device, prior: str | None, compiled: bool 
             weight.data.mul_(torch.rand_like(weight) < 0.5)
         return built
 
-    setup = spinbench.FitSetup(settings, spinbench.prior(prior) if prior else None, network)
+    setup = spinbench.FitSetup(settings, spinbench.prior(prior) if prior else None, network, info)
     module = method.build(setup).to(device)
     if case.work == "predict":
         draws = (

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 import torch
 from contenders import Work
 
-from spinbench.run.device import computing_on
+from spinbench.runner.device import computing_on
 from spinbench.training.memory import keeping_freed_memory
 
 # Long enough for the threads of the contender before to stop spinning.

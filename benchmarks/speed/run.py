@@ -15,7 +15,7 @@ from contenders import Case, peer, product
 from race import Entrant, race
 
 from spinbench.contracts.registry import Registry
-from spinbench.run.device import choose_device, computing_on, environment
+from spinbench.runner.device import choose_device, computing_on, environment
 from spinbench.training.memory import keeping_freed_memory
 
 MNIST, CIFAR = (1, 28, 28), (3, 32, 32)

@@ -12,6 +12,9 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
+
+from spinbench.training.loop import Objective
 
 os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
 
@@ -25,9 +28,7 @@ import spinbench
 from spinbench.bayes.task_network import TaskNetwork
 from spinbench.contracts.settings import AugmentSettings
 from spinbench.data.batches import DeviceSplit, TrainingBatches
-from spinbench.metrics.likelihoods import likelihood_of
 from spinbench.training.loop import Loop
-from spinbench.training.trainer import LoopTrainer
 from spinbench_plugins.methods.mean_field import MeanField
 from spinbench_plugins.methods.sghmc import Sghmc
 from spinbench_plugins.models.mlp import Mlp
@@ -52,14 +53,14 @@ def ours(method: spinbench.Method, steps: int, compiled: bool) -> Work:
     )
     data, asked = DeviceSplit(spinbench.Split(X, Y), torch.device("cpu")), []
 
-    def note(module, objective):
-        asked.append(objective)
+    def note(module, **objective):
+        asked.append(Objective(float, **objective))
         raise _Enough
 
     module = method.build(setup)
     with contextlib.suppress(_Enough):
         method.fit(
-            module, setup, LoopTrainer(settings, data, ROWS, likelihood_of(info), note, float)
+            module, setup, SimpleNamespace(observations=ROWS, batches=data.in_order, train=note)
         )
     batches = TrainingBatches(data, info, settings, AugmentSettings())
     loop = Loop(batches, (0,), Path(), lambda _: None, compiled)

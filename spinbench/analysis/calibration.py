@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from spinbench.analysis.exhibit import CONTRASTS, GREY, Exhibit, legend_below, panels, plain
-from spinbench.analysis.study import Study, Subject, progress
+from spinbench.analysis.study import Study, progress
 from spinbench.contracts.settings import Averaging
 from spinbench.metrics.classification import BINS, RowScores, bin_of, log_predictive
 from spinbench.metrics.draws import RowTable, SplitDraws
 from spinbench.metrics.ood import auroc, uncertainty_by_row, uncertainty_scores
+from spinbench.runner.loading import SavedRow
 
 _HISTOGRAM_BINS = 30
 _SCALED = "temperature scaled"
@@ -52,7 +53,7 @@ def analyze(study: Study) -> Iterator[Exhibit]:
         yield Exhibit("calibration-ood", scores, histograms, _OOD_CAPTION)
 
 
-def _read_test(subject: Subject, test: SplitDraws) -> tuple[dict[str, RowScores], Tensor]:
+def _read_test(subject: SavedRow, test: SplitDraws) -> tuple[dict[str, RowScores], Tensor]:
     """The rows' scores under each way of predicting, and their entropies, in one pass."""
     average = subject.listed.settings.evaluate.average
     ways: dict[str, tuple[Averaging, float]] = {"as fitted": ("probabilities", 1.0)}
@@ -70,7 +71,7 @@ def _read_test(subject: Subject, test: SplitDraws) -> tuple[dict[str, RowScores]
 
 
 def _reliability(
-    axis: Any, subject: Subject, predictions: Mapping[str, RowScores]
+    axis: Any, subject: SavedRow, predictions: Mapping[str, RowScores]
 ) -> Iterator[dict[str, Any]]:
     temperature = subject.row["temperature"]
     axis.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=0.8)
@@ -107,7 +108,7 @@ def _reliability(
 
 
 def _scores(
-    axis: Any, subject: Subject, inside: Tensor, outside: Tensor
+    axis: Any, subject: SavedRow, inside: Tensor, outside: Tensor
 ) -> Iterator[dict[str, Any]]:
     most = float(np.log(subject.info.outputs))
     edges = np.linspace(0, most, _HISTOGRAM_BINS + 1)

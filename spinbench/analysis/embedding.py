@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from spinbench.analysis.exhibit import Exhibit, legend_below, panels, plain, series
-from spinbench.analysis.study import NotApplicableError, Study, Subject, bayesian_part, progress
+from spinbench.analysis.study import NotApplicableError, Study, bayesian_part, progress
 from spinbench.bayes.task_network import TaskNetwork
+from spinbench.runner.loading import SavedRow
 
 _ROWS, _FEWEST_ROWS, _MOST_IN_LEGEND = 2000, 16, 20
 
@@ -70,7 +71,7 @@ def analyze(study: Study) -> Iterator[Exhibit]:
     yield Exhibit("embedding", figure, numbers)
 
 
-def last_features(subject: Subject, inputs: Any, draws: int | None) -> Tensor | None:
+def last_features(subject: SavedRow, inputs: Any, draws: int | None) -> Tensor | None:
     """The inputs of the last linear layer to be called, averaged over the draws."""
     fitted = subject.fitted()
     module = fitted.module

@@ -12,7 +12,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from spinbench.results.formats import csv_text
+from spinbench.reporting.formats import csv_text
 from spinbench.store.files import replacing
 
 # For entries: Okabe and Ito's colours, which readers with colour blindness can tell apart.
@@ -22,7 +22,6 @@ _LINE_COLOURS = (*COLOURS, "#8C510A", "#9933CC", "#004D40")
 # For what is not an entry, such as kept and pruned weights: Tol's indigo, olive and wine.
 CONTRASTS = ("#332288", "#999933", "#882255")
 GREY, SCALE = "#767676", "cividis"
-METRIC_NAMES = {"accuracy": "Accuracy", "rmse": "RMSE", "miou": "mIoU", "nll": "NLL"}
 _MARKERS, _DASHES = "osD^vP", ("-", (0, (5, 2)), (0, (1, 1.5)), (0, (6, 2, 1, 2)), (2, (3, 3)))
 _MARKERS_PER_LINE = 6
 _STYLE: Any = {

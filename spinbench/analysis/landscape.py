@@ -12,10 +12,11 @@ from matplotlib.ticker import MaxNLocator
 from torch import Tensor, nn
 
 from spinbench.analysis.exhibit import SCALE, Exhibit, panels, plain
-from spinbench.analysis.study import NotApplicableError, Study, Subject, progress
+from spinbench.analysis.study import NotApplicableError, Study, progress
 from spinbench.bayes.layout import by_unit, find_sites
 from spinbench.bayes.network import BayesianNetwork
 from spinbench.bayes.task_network import TaskNetwork
+from spinbench.runner.loading import SavedRow
 from spinbench.training.prediction import Predictor
 
 _ROWS, _DRAWS = 256, 20
@@ -26,7 +27,7 @@ class _Surface:
     """A module whose weights are moved, and how to predict with it after each move."""
 
     label: str
-    subject: Subject
+    subject: SavedRow
     module: nn.Module
     predictor: Callable[[], Predictor]
 

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from spinbench.analysis.exhibit import CONTRASTS, GREY, Exhibit, legend_below, panels, plain
-from spinbench.analysis.study import NotApplicableError, Study, Subject, progress
+from spinbench.analysis.study import NotApplicableError, Study, progress
 from spinbench.analysis.weights import LayerWeights, layers_of
 from spinbench.bayes.layout import assign
 from spinbench.bayes.network import BayesianNetwork
+from spinbench.runner.loading import SavedRow
 
 _DRAWS, _POINTS = 500, 200
 _ACTIVE_CAPTION = (
@@ -47,7 +48,7 @@ def analyze(study: Study) -> Iterator[Exhibit]:
         yield _bands(study)
 
 
-def _active_shares(study: Study, subjects: Sequence[Subject]) -> Exhibit:
+def _active_shares(study: Study, subjects: Sequence[SavedRow]) -> Exhibit:
     numbers: list[dict[str, Any]] = [
         {"label": subject.label, "seed": subject.row.seed, "layer": layer or "all", "share": share}
         for subject in subjects
@@ -75,7 +76,7 @@ def _active_shares(study: Study, subjects: Sequence[Subject]) -> Exhibit:
     return Exhibit("overpruning-active", figure, numbers, _ACTIVE_CAPTION)
 
 
-def _last_hidden(subject: Subject) -> list[dict[str, Any]]:
+def _last_hidden(subject: SavedRow) -> list[dict[str, Any]]:
     """Each unit of the last hidden layer, if the output layer reads those units one by one."""
     fitted = subject.fitted()
     module = fitted.module
@@ -174,8 +175,8 @@ def _bands(study: Study) -> Exhibit:
     return Exhibit("overpruning-bands", figure, numbers, _BANDS_CAPTION)
 
 
-def _true_function(subject: Subject, x: Any) -> Tensor | None:
-    weights = subject.context.data.task.generating_weights()
+def _true_function(subject: SavedRow, x: Any) -> Tensor | None:
+    weights = subject.context.task.generating_weights()
     if weights is None:
         return None
     network = subject.context.fresh_network()

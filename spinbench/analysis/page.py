@@ -6,17 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from spinbench.analysis.exhibit import Exhibit
-from spinbench.analysis.kinds import exhibits_of
-from spinbench.analysis.study import Effort, Study
+from spinbench.analysis.study import Effort, Study, exhibits_of
 from spinbench.analysis.sweep import sweeps
 from spinbench.board.rendering import asset, render_page
 from spinbench.contracts.settings import FitSettings
 from spinbench.errors import InputError
-from spinbench.results.layout import summarize_comparison
-from spinbench.results.lineup import lineups_of
-from spinbench.results.pairing import Comparison, compare_lineup
-from spinbench.results.rows import Row, read_rows
-from spinbench.results.summary import summarize_rows
+from spinbench.reporting.comparison import Comparison
+from spinbench.reporting.lineup import lineups_of
+from spinbench.reporting.rows import read_rows
+from spinbench.reporting.tables import comparison_table, results_table
 from spinbench.store.folder import RunFolder
 
 _METRIC = "nll"
@@ -56,23 +54,18 @@ def report_page(
     run: RunFolder, only: Mapping[str, Any], studies: Sequence[Study], size: int | None
 ) -> str:
     rows = read_rows(run, only)
+    comparisons = map(Comparison, lineups_of(rows))
     return render_page(
         "report.html",
         name=", ".join(dict.fromkeys(row.suite for row in rows)),
-        summaries=summarize_rows(rows),
-        comparisons=list(map(summarize_comparison, _comparisons(rows))),
+        summaries=list(map(results_table, lineups_of(rows))),
+        comparisons=[comparison_table(each) for each in comparisons if each.differences],
         sweeps=[_picture(each) for each in sweeps(run, only, _METRIC) if each.name != _SHOWN_BELOW],
         sections=[_section(study) for study in studies],
         style=asset("style.css"),
         script=asset("tables.js"),
         size=size,
     )
-
-
-def _comparisons(rows: Sequence[Row]) -> list[Comparison]:
-    """Those in which some difference can be tested."""
-    found = [compare_lineup(each, _METRIC, each.usual_reference) for each in lineups_of(rows)]
-    return [each for each in found if any(outcome.difference for outcome in each.outcomes)]
 
 
 def _section(study: Study) -> _Section:

@@ -17,10 +17,11 @@ from spinbench.analysis.exhibit import (
     panels,
     plain,
 )
-from spinbench.analysis.study import NotApplicableError, Study, Subject, bayesian_part, progress
+from spinbench.analysis.study import NotApplicableError, Study, bayesian_part, progress
 from spinbench.bayes.batch_norm import PerDrawStatistics
 from spinbench.errors import InputError
 from spinbench.metrics.ood import uncertainty_scores
+from spinbench.runner.loading import SavedRow
 from spinbench.training.prediction import Predictor
 
 _FUNCTIONS, _POINTS, _MARGIN = 12, 200, 0.25
@@ -84,7 +85,7 @@ class _NoDrawsError(InputError):
     """Weights cannot be drawn from an entry's prior. The message says why."""
 
 
-def _prior_predictor(subject: Subject, count: int) -> Predictor:
+def _prior_predictor(subject: SavedRow, count: int) -> Predictor:
     """What has no prior, such as the noise and BatchNorm's scales, stays as it was fitted."""
     fitted = subject.fitted()
     bnn = bayesian_part(fitted.module)
@@ -112,7 +113,7 @@ def _prior_predictor(subject: Subject, count: int) -> Predictor:
     return subject.context.predictor(bnn, lambda: statistics.applied_to(networks()), count)
 
 
-def _line_of_inputs(subject: Subject) -> Any:
+def _line_of_inputs(subject: SavedRow) -> Any:
     """Over the data, and a little beyond."""
     seen = np.concatenate([subject.split(role).inputs for role in ("train", "test")])
     low, high = np.nanmin(seen), np.nanmax(seen)

@@ -1,6 +1,5 @@
 """Accuracy and uncertainty under attacks, rotation and noise."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,12 +9,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from spinbench.analysis.exhibit import Exhibit, legend_below, panels
-from spinbench.analysis.study import NotApplicableError, Study, Subject, progress
-from spinbench.bayes.network import evaluating
+from spinbench.analysis.study import NotApplicableError, Study, progress
+from spinbench.bayes.sampling import evaluating
 from spinbench.data.pixels import as_float
 from spinbench.data.splits import targets_of
 from spinbench.metrics.classification import RowScores, log_predictive
 from spinbench.metrics.ood import uncertainty_scores
+from spinbench.runner.loading import SavedRow
 from spinbench.training.prediction import Predictor
 
 _ROWS, _ATTACKER_DRAWS = 500, 10
@@ -53,7 +53,7 @@ def analyze(study: Study) -> Iterator[Exhibit]:
     yield Exhibit("robustness", figure, numbers)
 
 
-def _measure(subject: Subject, study: Study) -> Iterator[dict[str, Any]]:
+def _measure(subject: SavedRow, study: Study) -> Iterator[dict[str, Any]]:
     test, fitted = subject.split("test", study.effort.size or _ROWS), subject.fitted()
     images = as_float(torch.from_numpy(np.asarray(test.inputs))).to(subject.device)
     labels, predictor = targets_of(test), fitted.predictor(study.effort.samples)
@@ -95,13 +95,10 @@ def pgd(attacker: Predictor, images: Tensor, labels: Tensor, bound: float) -> Te
 
 def rotated(images: Tensor, degrees: float) -> Tensor:
     """Anticlockwise, on a black ground."""
-    if not degrees:
-        return images
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    aspect = images.shape[2] / images.shape[3]
-    matrix = images.new_tensor([[cos, -sin * aspect, 0], [sin / aspect, cos, 0]])
-    grid = F.affine_grid(matrix.expand(len(images), 2, 3), list(images.shape), align_corners=False)
-    return F.grid_sample(images, grid, align_corners=False)
+    from torchvision.transforms.v2 import InterpolationMode, functional
+
+    turned: Tensor = functional.rotate(images, degrees, InterpolationMode.BILINEAR)
+    return turned
 
 
 def noisy(images: Tensor, std: float) -> Tensor:

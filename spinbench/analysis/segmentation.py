@@ -11,8 +11,9 @@ from matplotlib.colors import ListedColormap
 from torch import Tensor
 
 from spinbench.analysis.exhibit import COLOURS, SCALE, Exhibit, panels, plain
-from spinbench.analysis.study import Study, Subject, progress
+from spinbench.analysis.study import Study, progress
 from spinbench.contracts.task import VOID
+from spinbench.runner.loading import SavedRow
 from spinbench.training.prediction import Predictor
 
 _IMAGES, _LONGEST_SIDE = 3, 512
@@ -68,7 +69,7 @@ def analyze(study: Study) -> Iterator[Exhibit]:
 
 
 @torch.no_grad()
-def _predict(subject: Subject, predictor: Predictor, image: Tensor) -> tuple[Any, Any]:
+def _predict(subject: SavedRow, predictor: Predictor, image: Tensor) -> tuple[Any, Any]:
     """One draw at a time, as all of them would not fit for a large image."""
     torch.manual_seed(predictor.seed)
     logits = probabilities = torch.zeros((), device=subject.device)

@@ -7,15 +7,16 @@ from typing import Any
 
 from spinbench.analysis.exhibit import (
     GREY,
-    METRIC_NAMES,
     Exhibit,
     legend_below,
     legend_text,
     panels,
 )
-from spinbench.analysis.study import NotApplicableError, Study, Subject
+from spinbench.analysis.study import NotApplicableError, Study
 from spinbench.hashing import digest
-from spinbench.results.statistics import mean_and_margin
+from spinbench.reporting.columns import METRICS
+from spinbench.reporting.statistics import Estimate
+from spinbench.runner.loading import SavedRow
 
 _CAPTION = (
     "Test results against sparsity, the share of the weights that pruning removed. Points are "
@@ -26,7 +27,7 @@ _CAPTION = (
 
 
 def analyze(study: Study) -> Iterator[Exhibit]:
-    curves: dict[str, dict[Any, list[Subject]]] = {}
+    curves: dict[str, dict[Any, list[SavedRow]]] = {}
     for subject in study.subjects:
         if subject.listed.sparsity is not None:
             settings = subject.listed.settings.model_dump(mode="json", exclude={"task"})
@@ -34,7 +35,11 @@ def analyze(study: Study) -> Iterator[Exhibit]:
             points.setdefault(subject.label, []).append(subject)
     if not curves:
         raise NotApplicableError("it needs entries that prune, with grid = { sparsity = [...] }")
-    metrics = [name for name in METRIC_NAMES if name in study.subjects[0].row.metrics]
+    metrics = [
+        name
+        for name in ("accuracy", "rmse", "miou", "nll")
+        if name in study.subjects[0].row.metrics
+    ]
     figure, axes = panels(study.title, len(metrics), size=(3.4, 2.6))
     numbers = []
     for points in curves.values():
@@ -54,13 +59,13 @@ def analyze(study: Study) -> Iterator[Exhibit]:
         for number, maximum in enumerate(dict.fromkeys(maxima)):
             label = "maximum sparsity (★), mean over seeds" if number == 0 else None
             axis.axvline(maximum, color=GREY, linestyle=":", label=label)
-        axis.set(xlabel="Sparsity", ylabel=f"{METRIC_NAMES[metric]}, with 95 % interval")
+        axis.set(xlabel="Sparsity", ylabel=f"{METRICS[metric].title}, with 95 % interval")
         axis.set_xlim(-0.03, 1)
     legend_below(figure, axes[0])
     yield Exhibit("sparsity", figure, numbers, _CAPTION)
 
 
-def _point(name: str, seeds: Sequence[Subject], metrics: Sequence[str]) -> dict[str, Any]:
+def _point(name: str, seeds: Sequence[SavedRow], metrics: Sequence[str]) -> dict[str, Any]:
     point = {
         "label": seeds[0].label,
         "series": name,
@@ -71,7 +76,7 @@ def _point(name: str, seeds: Sequence[Subject], metrics: Sequence[str]) -> dict[
     ratio = seeds[0].row.test_ratio
     for metric in metrics:
         values = [subject.row[metric] for subject in seeds]
-        point[metric], point[f"{metric}_margin"] = mean_and_margin(values, ratio)
+        point[metric], point[f"{metric}_margin"] = Estimate.of(values, ratio)
     return point
 
 

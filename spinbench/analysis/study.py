@@ -1,80 +1,39 @@
-"""One finished row, as the analyses see it."""
+"""What an analysis is given, and running one over a run's benchmarks."""
 
 import logging
 import sys
 import time
+import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 from rich.console import Console
 from rich.progress import track
-from torch import Tensor, nn
+from torch import nn
 
-from spinbench.analysis.exhibit import GREY, series
+from spinbench.analysis.exhibit import GREY, Exhibit, note_under_title, series, styled
 from spinbench.bayes.network import BayesianNetwork
-from spinbench.bayes.task_network import TaskNetwork
-from spinbench.contracts.registry import Registry
-from spinbench.contracts.task import Split
-from spinbench.data.batches import DeviceSplit
-from spinbench.data.catalog import Catalog, data_root
-from spinbench.data.splits import limited
-from spinbench.errors import InputError
-from spinbench.metrics.draws import SplitDraws
-from spinbench.results.flags import FLAGS
-from spinbench.results.rows import selected_rows
-from spinbench.run.device import choose_device
-from spinbench.run.loading import SavedRow
+from spinbench.data.catalog import data_root
+from spinbench.errors import InputError, refusing_exit
+from spinbench.hashing import digest
+from spinbench.reporting.flags import FLAGS
+from spinbench.reporting.rows import selected_rows
+from spinbench.runner.device import computing_on
+from spinbench.runner.loading import SavedRow, open_rows
+from spinbench.store.files import slug
 from spinbench.store.folder import RunFolder
 from spinbench.store.listing import ListedRow
-from spinbench.store.tensors import read_tensors
-from spinbench.training.prediction import Predictor
+from spinbench.training.memory import keeping_freed_memory
 
 T = TypeVar("T")
 _SECONDS_BETWEEN_LINES = 10
 _log = logging.getLogger("spinbench")
-
-
-class Subject(SavedRow):
-    """A saved row that is being analysed, with the networks that its fit started from."""
-
-    @property
-    def label(self) -> str:
-        return self.row.label
-
-    @cached_property
-    def parents(self) -> dict[str, str]:
-        """The stages of the "dense" and the "pruned" network, where the fit was given them."""
-        return self.run.parents_of(self.listed.fit)
-
-    def parent(self, role: str) -> dict[str, dict[str, Tensor]]:
-        folder = self.run.stage(self.parents[role])
-        if folder.intact_record() is None:
-            raise InputError(
-                f"{folder.path}: its weights are damaged or gone. Run the suite again."
-            )
-        return read_tensors(folder.weights)[0]
-
-    def parent_network(self, role: str) -> TaskNetwork:
-        return self.context.stored_network(self.parent(role)["module"]).eval()
-
-    def split(self, role: str, most: int | None = None) -> Split:
-        """The rows that the run read, or `most` from all over them."""
-        return limited(self.context.data.split(role), most)
-
-    def draws_on(self, predictor: Predictor, split: Split) -> SplitDraws:
-        return predictor.over([DeviceSplit(split, self.device)])[0]
-
-    def outputs(self, predictor: Predictor, inputs: Any) -> Tensor:
-        """Every draw's outputs at once, for a few inputs that have no targets."""
-        rows = np.asarray(inputs)
-        # Not float64, which some devices lack.
-        unlabelled = Split(rows, np.zeros(len(rows), np.uint8))
-        return predictor.outputs([DeviceSplit(unlabelled, self.device)])[0]
 
 
 def bayesian_part(module: nn.Module) -> BayesianNetwork | None:
@@ -100,7 +59,7 @@ class Study:
     """The finished rows of one benchmark."""
 
     title: str
-    subjects: Sequence[Subject]
+    subjects: Sequence[SavedRow]
     effort: Effort
     labels: Sequence[str]
     """Of every entry in the run folder. An entry's place among them decides its look."""
@@ -120,7 +79,7 @@ class Study:
         return {flag: list(dict.fromkeys(found)) for flag, found in flagged.items() if found}
 
     @cached_property
-    def first_seed(self) -> list[Subject]:
+    def first_seed(self) -> list[SavedRow]:
         """The rows of one seed: the lowest of those on which the most entries finished."""
         counts = Counter(sorted(subject.row.seed for subject in self.subjects))
         ((seed, _),) = counts.most_common(1)
@@ -147,17 +106,12 @@ def open_studies(
     device: str,
 ) -> list[Study]:
     rows = selected_rows(run, only)
-    registry, chosen = Registry(plugins), choose_device(device)
-    catalog = Catalog(data_root(data), recorded=run.fingerprints())
     several_suites = len({row.suite for row in rows}) > 1
-    groups: dict[str, list[Subject]] = {}
-    for row in rows:
-        subject = Subject(run, row, registry, catalog, chosen)
-        title = f"{row.suite}: {row.benchmark}" if several_suites else row.benchmark
-        if row.partial:
-            title += " (partial data)"
-        if subject.row.ok:
-            groups.setdefault(title, []).append(subject)
+    groups: dict[str, list[SavedRow]] = {}
+    for subject in open_rows(run, rows, data_root(data), plugins, device):
+        if (row := subject.row).ok:
+            title = f"{row.suite}: {row.benchmark}" if several_suites else row.benchmark
+            groups.setdefault(title + " (partial data)" * row.partial, []).append(subject)
     if not groups:
         raise InputError(
             f"{run.path}: none of these rows has finished. Repeat its `spinbench run`."
@@ -184,3 +138,57 @@ def progress(items: Sequence[T], what: str) -> Iterator[T]:
             said = time.monotonic()
             print(f"{what}: {done}/{len(items)}", file=sys.stderr, flush=True)
         yield item
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    with styled(), keeping_freed_memory(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def exhibits_of(kind: str, given: Study | Effort) -> Iterator[Exhibit]:
+    """Each kind is the module of its name."""
+    analyze = import_module(f"spinbench.analysis.{kind}").analyze
+    if isinstance(given, Effort):
+        yield from analyze(given)
+        return
+    with computing_on(given.subjects[0].device), refusing_exit():
+        for exhibit in analyze(given):
+            yield _with_flags(exhibit, given)
+
+
+def _with_flags(exhibit: Exhibit, study: Study) -> Exhibit:
+    """A figure may be shown far from its table, so it names its flagged entries itself."""
+    shown = {row["label"] for row in exhibit.numbers}.intersection(study.labels)
+    flagged = study.flags(shown)
+    notes = [
+        f"{flag} (all entries)"
+        if len(labels) == len(shown) > 1
+        else f"{flag} ({', '.join(labels)})"
+        for flag, labels in flagged.items()
+    ]
+    if notes:
+        note_under_title(exhibit.figure, f"Flagged: {'; '.join(notes)}")
+    numbers = [
+        {**row, "flags": ", ".join(flag for flag in flagged if row["label"] in flagged[flag])}
+        for row in exhibit.numbers
+    ]
+    return replace(exhibit, numbers=numbers)
+
+
+def write_analysis(kind: str, studies: Sequence[Study], out: Path) -> Iterator[Path]:
+    """A benchmark that it does not apply to is passed over, unless all are."""
+    refusals = []
+    for study in studies:
+        # The digest tells apart titles that differ only in what a slug drops.
+        suffix = f"-{slug(study.title, 60)}-{digest(study.title)[:4]}"
+        try:
+            for exhibit in exhibits_of(kind, study):
+                yield exhibit.write(out, exhibit.name + suffix)
+        except NotApplicableError as reason:
+            refusals.append(f"{kind} does not apply to {study.title}: {reason}.")
+    if len(refusals) == len(studies):
+        raise InputError(refusals[0])
+    for refusal in refusals:
+        _log.warning(refusal)

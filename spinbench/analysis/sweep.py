@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from spinbench.analysis.exhibit import (
     GREY,
-    METRIC_NAMES,
     Exhibit,
     legend_below,
     legend_text,
@@ -21,12 +20,10 @@ from spinbench.analysis.study import entry_order
 from spinbench.analysis.sweep_lines import Panel, Point, grid_axes, grid_panels, shift_panels
 from spinbench.errors import InputError
 from spinbench.hashing import digest
-from spinbench.results.flags import FLAGS
-from spinbench.results.lineup import lineups_of
-from spinbench.results.pairing import which_is_better
-from spinbench.results.rows import Row, read_rows, resolve_row, selected_rows
-from spinbench.results.statistics import mean_and_margin
-from spinbench.results.summary import check_metrics
+from spinbench.reporting.columns import metric_named
+from spinbench.reporting.flags import FLAGS
+from spinbench.reporting.lineup import Standing, lineups_of
+from spinbench.reporting.rows import Row, check_metrics, read_rows, resolve_row, selected_rows
 from spinbench.store.files import slug
 from spinbench.store.folder import RunFolder
 
@@ -75,8 +72,10 @@ def sweeps(run: RunFolder, only: Mapping[str, Any], metric: str) -> Iterator[Exh
     order = entry_order(listing)
     for axis in grid_axes(results):
         if found := grid_panels(results, listing, axis, metric):
-            figure, numbers = _draw(f"{_named(metric)} against {axis}", found, axis, metric, order)
-            caption = _GRID_CAPTION.format(metric=_titled(metric), axis=axis)
+            figure, numbers = _draw(
+                f"{metric_named(metric).title} against {axis}", found, axis, metric, order
+            )
+            caption = _GRID_CAPTION.format(metric=metric_named(metric).heading, axis=axis)
             if any(panel.levels for panel in found.values()):
                 caption += _LEVEL_CAPTION
             yield Exhibit(f"sweep-{slug(axis)}-{slug(metric)}", figure, numbers, caption)
@@ -84,18 +83,12 @@ def sweeps(run: RunFolder, only: Mapping[str, Any], metric: str) -> Iterator[Exh
     clean = metric.removesuffix("_shift")
     for lineup in lineups_of([row for _, row in results]):
         if found := shift_panels(lineup.rows, clean):
-            title = lineup.benchmark
+            title = lineup.title
             figure, numbers = _draw(f"{title}, under shift", found, "severity", clean, order)
             name = f"sweep-shift-{slug(clean)}-{slug(title, 60)}-{digest(title)[:4]}"
-            yield Exhibit(name, figure, numbers, _SHIFT_CAPTION.format(metric=_titled(clean)))
-
-
-def _named(metric: str) -> str:
-    return METRIC_NAMES.get(metric, metric)
-
-
-def _titled(metric: str) -> str:
-    return _named(metric) + which_is_better(metric)
+            yield Exhibit(
+                name, figure, numbers, _SHIFT_CAPTION.format(metric=metric_named(clean).heading)
+            )
 
 
 def _draw(
@@ -108,7 +101,9 @@ def _draw(
     looks, numbers = _looks(found, order), []
     for plot, (name, panel) in zip(plots, found.items(), strict=True):
         _draw_panel(plot, panel, looks, common_flags)
-        plot.set(title=plain(name, 42), xlabel=plain(axis), ylabel=plain(_titled(metric)))
+        plot.set(
+            title=plain(name, 42), xlabel=plain(axis), ylabel=plain(metric_named(metric).heading)
+        )
         for line, point in _points(panel):
             numbers.append(_numbers(name, line, point, axis, metric))
     note_under_title(figure, _note(numbers, rows))
@@ -121,12 +116,8 @@ def _points(panel: Panel) -> Iterator[tuple[str, Point]]:
     yield from panel.levels.items()
 
 
-def _estimate(point: Point) -> tuple[float, float | None]:
-    return mean_and_margin(point.scores, point.rows[0].test_ratio)
-
-
 def _numbers(panel: str, line: str, point: Point, axis: str, metric: str) -> dict[str, Any]:
-    (mean, margin), first = _estimate(point), point.rows[0]
+    (mean, margin), first = point.estimate, point.rows[0]
     return {
         "panel": panel,
         "series": line,
@@ -137,8 +128,8 @@ def _numbers(panel: str, line: str, point: Point, axis: str, metric: str) -> dic
         "metric": metric,
         "mean": mean,
         "margin": margin,
-        "seeds": len(point.scores),
-        "flags": ", ".join(flag for flag in FLAGS if any(flag in r.flags for r in point.rows)),
+        "seeds": len(point.rows),
+        "flags": ", ".join(Standing(point.rows).flags),
     }
 
 
@@ -187,7 +178,7 @@ def _draw_panel(
         texts = sorted(points, key=places.__getitem__)
         # Side by side, so that one line's bars do not hide another's.
         x = _dodged(plot, places, texts, dodge * (number - (len(panel.lines) - 1) / 2))
-        means, margins = zip(*(_estimate(points[text]) for text in texts), strict=True)
+        means, margins = zip(*(points[text].estimate for text in texts), strict=True)
         look = looks[line] if is_ordered else looks[line] | {"linestyle": ""}
         plot.plot(x, means, **look)
         bars = [margin or 0 for margin in margins]
@@ -196,7 +187,7 @@ def _draw_panel(
             if any(set(row.flags) - common_flags for row in points[text].rows):
                 plot.plot(place, mean, "x", color=look["color"], markersize=9)
     for label, point in panel.levels.items():
-        (mean, margin), look = _estimate(point), looks[label]
+        (mean, margin), look = point.estimate, looks[label]
         colour = look["color"]
         plot.axhline(mean, color=colour, linestyle=look["linestyle"], label=legend_text(label))
         if margin:

@@ -1,12 +1,13 @@
 """Sorting a run's rows into the panels, lines and points of its sweeps."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from spinbench.contracts.registry import spell_options
-from spinbench.results.rows import Row
+from spinbench.reporting.rows import Row
+from spinbench.reporting.statistics import Estimate
 from spinbench.store.listing import ListedRow
 
 Result = tuple[ListedRow, Row]
@@ -15,11 +16,15 @@ _TITLE_PARTS = ("task", "model", "protocol")
 
 @dataclass
 class Point:
-    """One entry's scores at one value of the axis, by seed."""
+    """One entry's rows at one value of the axis, and the column that has their scores."""
 
     value: Any
+    column: str
     rows: list[Row] = field(default_factory=list)
-    scores: list[float] = field(default_factory=list)
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate.of((row[self.column] for row in self.rows), self.rows[0].test_ratio)
 
 
 @dataclass
@@ -30,10 +35,9 @@ class Panel:
     """By the line's name, and then by the value as text."""
     levels: dict[str, Point] = field(default_factory=dict)
 
-    def add(self, line: str, value: Any, row: Row, score: float) -> None:
-        point = self.lines.setdefault(line, {}).setdefault(spelled(value), Point(value))
+    def add(self, line: str, value: Any, row: Row, column: str) -> None:
+        point = self.lines.setdefault(line, {}).setdefault(spelled(value), Point(value, column))
         point.rows.append(row)
-        point.scores.append(score)
 
     @property
     def values(self) -> dict[str, Any]:
@@ -55,21 +59,19 @@ def grid_panels(
     shared, several_suites = _benchmark_keys(listing), len({r.suite for r in listing}) > 1
     panels: dict[str, Panel] = {}
     for listed, row in results:
-        if (score := row.get(metric)) is None:
+        if row.get(metric) is None:
             continue
         point, of_benchmark = listed.grid_point, shared[row.suite, row.benchmark]
         title = _title_without(axis, listed) if axis in of_benchmark else row.benchmark
         panel = panels.setdefault(f"{row.suite}: {title}" if several_suites else title, Panel())
         of_entry = {key: value for key, value in point.items() if key not in of_benchmark}
         if axis in of_benchmark:
-            panel.add(row.label, point[axis], row, score)
+            panel.add(row.label, point[axis], row, metric)
         elif axis in of_entry:
             others = spell_options({key: v for key, v in of_entry.items() if key != axis})
-            panel.add(" ".join([listed.series, *others]), point[axis], row, score)
+            panel.add(" ".join([listed.series, *others]), point[axis], row, metric)
         elif not of_entry:
-            level = panel.levels.setdefault(row.label, Point(None))
-            level.rows.append(row)
-            level.scores.append(score)
+            panel.levels.setdefault(row.label, Point(None, metric)).rows.append(row)
     return {title: panel for title, panel in panels.items() if len(panel.values) > 1}
 
 
@@ -77,18 +79,13 @@ def shift_panels(rows: Iterable[Row], metric: str) -> dict[str, Panel]:
     """By the name of the shift. Severity 0 is the test set as it is."""
     panels: dict[str, Panel] = {}
     for row in rows:
-        for shift in dict.fromkeys(shift for shift, _, _ in _shifted_scores(row, metric)):
-            panels.setdefault(shift, Panel()).add(row.label, 0, row, row[metric])
-        for shift, severity, score in _shifted_scores(row, metric):
-            panels[shift].add(row.label, severity, row, score)
+        for column in row.metrics:
+            if found := re.fullmatch(rf"{re.escape(metric)}_shift/(.+)@(\d+)", column):
+                panel = panels.setdefault(found[1], Panel())
+                if found[2] == "1":
+                    panel.add(row.label, 0, row, metric)
+                panel.add(row.label, int(found[2]), row, column)
     return panels
-
-
-def _shifted_scores(row: Row, metric: str) -> Iterator[tuple[str, int, float]]:
-    for column, score in row.metrics.items():
-        found = re.fullmatch(rf"{re.escape(metric)}_shift/(.+)@(\d+)", column)
-        if found and score is not None:
-            yield found[1], int(found[2]), score
 
 
 def _benchmark_keys(listing: Sequence[ListedRow]) -> dict[tuple[str, str], set[str]]:

@@ -1,16 +1,15 @@
-"""The linear model of the SPIN paper's appendix E, whose Hessians are diagonal."""
+"""The linear model of the SPIN paper's appendix E, with diagonal Hessians. It needs no run."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from spinbench.analysis.exhibit import COLOURS, GREY, Exhibit, legend_below, panels, series
 from spinbench.analysis.study import Effort
+from spinbench.reporting.statistics import Array
 
-Array = NDArray[Any]
 _WEIGHTS, _KEPT_SHARE, _DRAWS = 200, 0.3, 2000
 _SIGMAS = np.logspace(-3, 2, 21)
 _DISPLACEMENTS = (0.5, 2.0)

@@ -7,11 +7,12 @@ from operator import attrgetter
 import torch
 from torch import Tensor, nn
 
-from spinbench.analysis.study import Subject, bayesian_part
+from spinbench.analysis.study import bayesian_part
 from spinbench.bayes.layout import prunable_weights
 from spinbench.bayes.network import BayesianNetwork
 from spinbench.bayes.task_network import TaskNetwork
-from spinbench.run.fitted import FittedRow
+from spinbench.runner.context import FittedRow
+from spinbench.runner.loading import SavedRow
 
 _DRAWS = 200
 
@@ -27,7 +28,7 @@ class LayerWeights:
 
 
 @torch.no_grad()
-def layers_of(subject: Subject, fitted: FittedRow) -> list[LayerWeights]:
+def layers_of(subject: SavedRow, fitted: FittedRow) -> list[LayerWeights]:
     """From input to output. Empty unless the module is one network, or a posterior over one."""
     bnn = bayesian_part(fitted.module)
     if bnn is None and not isinstance(fitted.module, TaskNetwork):

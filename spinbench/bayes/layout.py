@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from spinbench.contracts.weights import LayerKind, Weights, WeightTensor
+from spinbench.contracts.weights import LayerKind, WeightTensor
 from spinbench.errors import InputError
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -83,14 +83,6 @@ def flatten(network: nn.Module, sites: tuple[Site, ...]) -> Tensor:
     """A copy of the sites' values as one vector, in at least single precision."""
     flat = torch.cat([network.get_parameter(site.name).detach().flatten() for site in sites])
     return flat.to(torch.promote_types(flat.dtype, torch.float32))
-
-
-def weights_of(network: nn.Module, sites: tuple[Site, ...]) -> Weights:
-    """The sites of a network, as a prior's `setup` is shown them."""
-    values = flatten(network, sites)
-    is_bias = torch.cat([torch.full((site.shape.numel(),), site.is_bias) for site in sites])
-    names, shapes = tuple(site.name for site in sites), tuple(site.shape for site in sites)
-    return Weights(values, is_bias.to(values.device), names, shapes, sites)
 
 
 def assign(network: nn.Module, flat: Tensor) -> None:

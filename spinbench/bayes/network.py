@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from numbers import Integral
 from typing import Any, Literal
 
 import torch
@@ -13,18 +12,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from spinbench.bayes import hyperposterior, selection
-from spinbench.bayes.batch_norm import PerDrawStatistics, hold_statistics_if_frozen
+from spinbench.bayes.batch_norm import hold_statistics_if_frozen
 from spinbench.bayes.copying import plain_copy
-from spinbench.bayes.layout import by_unit, find_sites, flatten, weights_of
+from spinbench.bayes.layout import by_unit, find_sites, flatten
 from spinbench.bayes.lending import Lender
-from spinbench.bayes.prior_draws import draws_from_prior
-from spinbench.bayes.stacking import as_input, stack_outputs
-from spinbench.bayes.traits import PriorTraits
+from spinbench.bayes.sampling import as_input, checked_count, outputs_of, stack_outputs
+from spinbench.bayes.traits import PriorTraits, draws_from_prior
 from spinbench.contracts.posterior import Posterior
 from spinbench.contracts.prior import Prior, State
-from spinbench.contracts.weights import WeightTensor
+from spinbench.contracts.weights import Weights, WeightTensor
 from spinbench.errors import InputError
-from spinbench.torch_private import tree_leaves
 
 _ACTIVE_MARGIN = 0.2
 _HALF_PRECISION = (torch.float16, torch.bfloat16)
@@ -75,7 +72,7 @@ class BayesianNetwork(nn.Module):
 
         mean = flatten(self.network, self._sites)
         shown = self.network if reference is None else plain_copy(reference)
-        state = prior.setup(weights_of(shown, self._sites))
+        state = prior.setup(Weights(flatten(shown, self._sites), self._sites))
         self.prior_state, self._state_names = _module_of(state).to(mean.device), tuple(state)
         mean, std = prior.start(self.state()) or (mean, torch.full_like(mean, init_std))
         self.mean = nn.Parameter(mean.detach().clone())
@@ -233,20 +230,11 @@ class BayesianNetwork(nn.Module):
     def extra_repr(self) -> str:
         return f"prior={self.prior!r}, weights={len(self.mean)}"
 
-    def _outputs(
-        self, weights: Iterable[Tensor], normalize_on: Any, *args: Any, **kwargs: Any
-    ) -> Any:
+    def _outputs(self, weights: Iterable[Tensor], /, *args: Any, **kwargs: Any) -> Any:
         converted = partial(as_input, network=self.network, like=self._dtype_marker)
-        args = (converted(args[0]), *args[1:])
-        leaves = tree_leaves((args, kwargs))
-        wanted = any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in leaves)
-        gradients = torch.set_grad_enabled(wanted and torch.is_grad_enabled())
-        with gradients, self._lender().exclusively(), evaluating(self):
-            draws: Iterator[Callable[..., Any]] = map(self.with_weights, weights)
-            if normalize_on is not None:
-                draws = PerDrawStatistics(self, lambda: [converted(normalize_on)]).applied_to(draws)
-            outputs = [draw(*args, **kwargs) for draw in draws]
-        return stack_outputs(*outputs)
+        with self._lender().exclusively():
+            draws = map(self.with_weights, weights)
+            return stack_outputs(*outputs_of(self, draws, converted, *args, **kwargs))
 
     def _views(self, flat: Tensor) -> list[Tensor]:
         parts = flat.to(self._dtype_marker.dtype).split(self._sizes)
@@ -275,18 +263,6 @@ def sharing_stds(networks: Sequence[BayesianNetwork]) -> Iterator[None]:
             del network._shared_std
 
 
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Evaluation mode, after which each submodule has its own mode back."""
-    modes = [(part, part.training) for part in module.modules()]
-    module.eval()
-    try:
-        yield
-    finally:
-        for part, training in modes:
-            part.training = training
-
-
 def _module_of(tensors: State) -> nn.Module:
     holder = nn.Module()
     for name, tensor in tensors.items():
@@ -311,15 +287,3 @@ def _supply_empty_buffers(
 def _widened(tensor: Tensor) -> Tensor:
     """In at least single precision, as a KL overflows half precision."""
     return tensor.float() if tensor.dtype in _HALF_PRECISION else tensor
-
-
-def checked_count(count: Any) -> int:
-    is_number = isinstance(count, Integral) or (isinstance(count, Tensor) and count.dim() == 0)
-    if not is_number:
-        raise InputError(
-            f"The second argument is the number of draws, not a {type(count).__name__}. "
-            "Give the model's other arguments after it, as in sample(x, 30, attention_mask=mask)."
-        )
-    if count < 1:
-        raise InputError(f"The number of draws must be at least 1, not {count}.")
-    return int(count)

@@ -9,9 +9,9 @@ from torch import nn
 
 from spinbench.bayes.batch_norm import hold_statistics
 from spinbench.bayes.layout import Site, kind_of
+from spinbench.bayes.task_network import TaskNetwork
 from spinbench.contracts.settings import Settings
-from spinbench.contracts.wrapper import ModelWrapper
-from spinbench.errors import InputError
+from spinbench.errors import InputError, enumerated
 from spinbench.torch_private import BatchNorm
 
 _NAMES_SHOWN = 5
@@ -81,9 +81,7 @@ def warn_of_layers_left_out(network: nn.Module, sites: Collection[Site]) -> None
     }
     if not left_out:
         return
-    names = ", ".join(list(left_out)[:_NAMES_SHOWN])
-    if len(left_out) > _NAMES_SHOWN:
-        names += f" and {len(left_out) - _NAMES_SHOWN} more"
+    names = enumerated(list(left_out), _NAMES_SHOWN)
     bayesian = sum(site.shape.numel() for site in sites)
     warnings.warn(
         f"{bayesian:,} weights are Bayesian, and {sum(left_out.values()):,} are left out, in "
@@ -93,7 +91,7 @@ def warn_of_layers_left_out(network: nn.Module, sites: Collection[Site]) -> None
 
 
 def _users_model(network: nn.Module) -> nn.Module:
-    return network.model if isinstance(network, ModelWrapper) else network
+    return network.model if isinstance(network, TaskNetwork) else network
 
 
 def _nearest(pattern: str, modules: dict[str, nn.Module]) -> str:

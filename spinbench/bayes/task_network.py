@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from spinbench.contracts.task import DataInfo
-from spinbench.contracts.wrapper import ModelWrapper
 from spinbench.data.pixels import as_float, resized
 from spinbench.errors import InputError
 
@@ -18,7 +17,7 @@ from spinbench.errors import InputError
 _BRIGHTEST_FLOAT = 16
 
 
-class TaskNetwork(ModelWrapper):
+class TaskNetwork(nn.Module):
     """A model that takes a task's raw inputs, and gives logits or a mean and a noise sd.
 
     Images may be uint8, or floats from 0 to 1. A feature that is NaN counts as its training mean.

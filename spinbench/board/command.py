@@ -7,10 +7,7 @@ import tomllib
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel
-
-from spinbench.board.added_settings import unused_additions
-from spinbench.board.entry import COMMAND_START, Entry
+from spinbench.board.entry import ALWAYS_STATED, COMMAND_START, Entry
 from spinbench.contracts.settings import Settings
 from spinbench.store.files import slug
 
@@ -89,15 +86,13 @@ def _suite_keys(entry: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _stated(settings: Settings) -> dict[str, Any]:
-    """Every setting but the unused additions. A dump would also leave out some older defaults."""
-    unused = unused_additions(settings)
-    stated = {}
-    for name, value in settings:
-        if unused.get(name) is True:
-            continue
-        if isinstance(value, BaseModel):
-            value = {key: item for key, item in value if key not in unused.get(name, ())}
-        stated[name] = value
+    """Every setting but the later additions that are at their defaults."""
+    stated = settings.model_dump()
+    for name in ("dense", "finetune", "fit"):
+        table = getattr(settings, name)
+        stated[name] = {
+            key: value for key, value in table if key in {*stated[name], *ALWAYS_STATED}
+        }
     return stated
 
 

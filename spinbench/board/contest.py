@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from spinbench.board import rules
-from spinbench.board.standings import Standing, Table
-from spinbench.board.titles import METHODS, data_title, entry_title
+from spinbench.board.standings import Placing, Table
+from spinbench.board.titles import data_title, entry_title
+from spinbench.reporting.lineup import differences
+from spinbench.reporting.names import METHODS
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,10 @@ class Contender:
     """A prior or a baseline under one kind of inference, with its row in each benchmark's table."""
 
     name: str
-    standings: list[Standing | None]
+    standings: list[Placing | None]
 
     @property
-    def example(self) -> Standing:
+    def example(self) -> Placing:
         return next(filter(None, self.standings))
 
     @property
@@ -161,7 +163,7 @@ class Division:
 
     def _tally(self, prior: Contender, baseline: Contender) -> Tally:
         rows = zip(self.tables, prior.standings, baseline.standings, strict=True)
-        found = [table.differences_from(base)[own] for table, own, base in rows if own and base]
+        found = [differences(table.ranked, base)[own] for table, own, base in rows if own and base]
         better = sum(one.significant and one.mean < 0 for one in found)
         worse = sum(one.significant and one.mean > 0 for one in found)
         return Tally(better, worse, len(found) - better - worse)
@@ -217,7 +219,7 @@ def _well_attended(method: str, by_benchmark: dict[str, Table]) -> list[Table]:
     return [table for table, count in counts.items() if 2 * count >= max(counts.values())]
 
 
-def _contest_method(standing: Standing) -> str:
+def _contest_method(standing: Placing) -> str:
     """The method of a prior that was entered in the contest, and otherwise nothing."""
     entry = standing.entry
     is_entered = entry.suite == rules.CONTEST and entry.plugins.prior
@@ -226,24 +228,24 @@ def _contest_method(standing: Standing) -> str:
 
 def _division(method: str, attended: Sequence[Table]) -> Division:
     tables = sorted(attended, key=lambda table: data_title(table.example))
-    rows: dict[str, list[Standing | None]] = {}
+    rows: dict[str, list[Placing | None]] = {}
     for column, table in enumerate(tables):
         own = [s for s in table.standings if s.entry.plugins.method.name == method]
         baselines = [s for s in table.standings if s.entry.plugins.prior is None]
         prefix = _method_prefix(method, own)
         for standing in own + baselines:
-            name = standing.name.removeprefix(prefix)
+            name = standing.label.removeprefix(prefix)
             rows.setdefault(name, [None] * len(tables))[column] = standing
     contenders = [Contender(name, standings) for name, standings in rows.items()]
     contenders.sort(key=lambda one: (one.mean_position is None, one.mean_position, one.name))
     return Division(method, tables, contenders)
 
 
-def _method_prefix(method: str, standings: Sequence[Standing]) -> str:
+def _method_prefix(method: str, standings: Sequence[Placing]) -> str:
     """The usual start of the labels, such as "sghmc: ", which the division's title says already."""
     starts = Counter(
-        standing.name.partition(": ")[0] + ": "
+        standing.label.partition(": ")[0] + ": "
         for standing in standings
-        if standing.name.startswith(method) and ": " in standing.name
+        if standing.label.startswith(method) and ": " in standing.label
     )
     return starts.most_common(1)[0][0] if starts else ""

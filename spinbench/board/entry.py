@@ -3,23 +3,27 @@
 import math
 import re
 import shlex
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from spinbench.board import rules
-from spinbench.board.added_settings import unused_additions
-from spinbench.board.corrections import CORRECTIONS
 from spinbench.board.privacy import local_paths
+from spinbench.board.rules import CORRECTIONS
 from spinbench.contracts.options import Options
 from spinbench.contracts.settings import Settings
 from spinbench.hashing import digest
-from spinbench.results.flags import FLAGS, flags_of
+from spinbench.reporting.columns import metric_named
+from spinbench.reporting.flags import FLAGS, flags_of
+from spinbench.reporting.rows import Row
 from spinbench.store.files import slug
 from spinbench.store.records import Chance
 
 FORMAT = 1
+ALWAYS_STATED = ("passes", "kl_warmup")
+"""Keys that stages leave out at their defaults, and that ids and commands of format 1 have."""
 COMMAND_START = ["spinbench", "run", "blank"]
 
 Text = Annotated[str, Field(min_length=1, max_length=2000)]
@@ -60,26 +64,26 @@ class Run(Options):
     data: dict[Text, Fingerprint] = {}
     environment: dict[Text, Text | int | bool] = {}
 
+    @property
+    def ood_set(self) -> str | None:
+        """The fingerprint of the out-of-distribution set that its headline AUROC is for."""
+        return self.data.get("ood-0")
+
     @model_validator(mode="after")
     def _in_range(self) -> Self:
         if self.status != "ok":
             if self.metrics:
                 raise ValueError(f"seed {self.seed} has metrics, but is not ok. Remove them.")
             return self
-        if rules.RANKED_BY not in self.metrics or self.seconds is None or not self.data:
+        if "nll" not in self.metrics or self.seconds is None or not self.data:
             raise ValueError(f"seed {self.seed} lacks its nll, seconds or data. Add the run again.")
-        not_negative = rules.NOT_NEGATIVE | ({"nll"} if "rmse" not in self.metrics else set())
         for name, value in self.metrics.items():
-            stem = name.partition("/")[0]
-            most = 1 if stem in rules.SHARES else 2 if stem == "brier" else value
-            if stem in rules.SHARES | not_negative and not -1e-6 <= value <= most + 1e-6:
+            metric = metric_named(name)
+            least = 0 if name == "nll" and "rmse" not in self.metrics else metric.least
+            if not least - 1e-6 <= value <= metric.most + 1e-6:
                 raise ValueError(
                     f"seed {self.seed} has {name} = {value}, out of range. Add the run again."
                 )
-        return self
-
-    @model_validator(mode="after")
-    def _possible(self) -> Self:
         # A wrong prediction gives the true class at most a half, and so costs at least log 2.
         least = (1 - self.metrics.get("accuracy", 1)) * math.log(2)
         if "accuracy" in self.metrics and self.metrics["nll"] < least - 1e-6:
@@ -162,9 +166,32 @@ class Entry(Options):
         own = {key: getattr(self, key) for key in type(self).model_fields}
         return self.model_validate(own | fields)
 
-    def with_runs(self, runs: list[Run]) -> Self:
-        """The same entry, with these runs in place of its own."""
-        return self.changed(seeds=[run.seed for run in runs], runs=runs)
+    def rows(self, label: str, ood_set: str | None, shifts: Sequence[str]) -> list[Row]:
+        """As result rows, without scores on other test sets than those that are named."""
+        plugins = {
+            kind: getattr(self.plugins, kind) for kind in ("task", "model", "method", "prior")
+        }
+        shared = ("suite", "benchmark", "protocol", "partial", "data_dependent", "candidates")
+        rows = []
+        for run in self.runs:
+            metrics = {
+                name: value
+                for name, value in run.metrics.items()
+                if run.ood_set == ood_set or not name.startswith(("auroc_", "fpr95"))
+                if self.settings.shifts == [*shifts] or name not in rules.SHIFT_MEANS
+            }
+            row = Row(
+                **{kind: plugin and plugin.name for kind, plugin in plugins.items()},
+                **{name: getattr(self, name) for name in (*shared, "test_ratio")},
+                **run.model_dump(include={"seed", "still_improving", "seconds", "tuned"}),
+                label=label,
+                sparsity=metrics.pop("sparsity", None if self.sparsity == "max" else self.sparsity),
+                status="pending" if run.status == "missing" else run.status,
+                flags=self.flags_of_seed(run),
+                metrics=metrics,
+            )
+            rows.append(row)
+        return rows
 
     def fit_value(self, key: str) -> Any:
         """A `[fit]` setting: "tuned" if it was tuned, and None if the method does not read it."""
@@ -220,10 +247,9 @@ class Entry(Options):
 
         Shifts only add results, so an entry that gains them stays the same entry.
         """
-        unused = unused_additions(self.settings)
-        settings = self.settings.model_dump(mode="json", exclude={**unused, "shifts": True})
-        del settings["fit"]
-        fit = {key: self.fit_value(key) for key in self.fit_keys if key not in unused["fit"]}
+        settings = self.settings.model_dump(mode="json", exclude={"shifts"})
+        stated = {*settings.pop("fit"), *ALWAYS_STATED}
+        fit = {key: self.fit_value(key) for key in self.fit_keys if key in stated}
         evaluate = settings.pop("evaluate")
         del evaluate["batch_size"]
         used = [self.protocol, self.plugins.model_dump(), self.sparsity, self.tune, self.partial]

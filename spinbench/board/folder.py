@@ -142,9 +142,8 @@ def _joined(first: Entry, second: Entry) -> Entry | None:
     """
     smaller, larger = sorted((first, second), key=lambda entry: len(entry.seeds))
     further = {run.seed: run for run in smaller.runs if run.status != "missing"}
-    joined = larger.changed(numerics=min(first.numerics, second.numerics)).with_runs(
-        [further.get(run.seed, run) if run.status == "missing" else run for run in larger.runs]
-    )
+    runs = [further.get(run.seed, run) if run.status == "missing" else run for run in larger.runs]
+    joined = larger.changed(numerics=min(first.numerics, second.numerics), runs=runs)
     same_shifts = first.settings.shifts == second.settings.shifts
     return joined if same_shifts and _holds(joined, smaller) else None
 

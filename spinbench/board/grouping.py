@@ -6,15 +6,14 @@ Entries share a table when they have the same *set-up* (data, network and protoc
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from spinbench.board import rules
-from spinbench.board.entry import Entry, Run
+from spinbench.board.entry import Entry
 from spinbench.hashing import digest
 
 
-@dataclass(frozen=True)
-class Terms:
+class Terms(NamedTuple):
     """The conditions of a fit. None means that a condition does not apply to the method."""
 
     epochs: int | str | None = None
@@ -26,15 +25,11 @@ class Terms:
     shortened: bool | None = None
 
     def stated(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if value is not None}
+        return {key: value for key, value in self._asdict().items() if value is not None}
 
     def binding(self) -> dict[str, Any]:
         """Those that split tables. `shortened` only describes lengths that are terms already."""
-        return {key: value for key, value in self.stated().items() if key != "shortened"}
-
-    def for_id(self) -> dict[str, Any]:
-        """Without a temperature of 1, so that tables keep their ids."""
-        return {k: v for k, v in self.stated().items() if (k, v) != ("temperature", 1)}
+        return self._replace(shortened=None).stated()
 
 
 @dataclass
@@ -69,7 +64,9 @@ def like_with_like(entries: Iterable[Entry]) -> list[Group]:
         fitting = [group for group in groups if group.admits(entry, terms)]
         if not fitting:
             with_other_data = sum(group.terms == terms for group in groups)
-            fitting = [Group(digest([set_up, terms.for_id(), with_other_data]), terms)]
+            # Without a temperature of 1, so that tables keep their ids.
+            stated = {k: v for k, v in terms.stated().items() if (k, v) != ("temperature", 1)}
+            fitting = [Group(digest([set_up, stated, with_other_data]), terms)]
             groups += fitting
         for group in fitting:
             group.add(entry)
@@ -137,11 +134,6 @@ def why_apart(entry: Entry, other: Entry) -> list[str]:
     if not reasons and any(other_data.get(seed, data) != data for seed, data in own_data.items()):
         return ["the data"]
     return reasons or ["the method"]
-
-
-def ood_set(run: Run) -> str | None:
-    """The fingerprint of the out-of-distribution set that the run's headline AUROC is for."""
-    return run.data.get("ood-0")
 
 
 def _temperature(entry: Entry) -> float | str:

@@ -6,6 +6,7 @@ from importlib.resources import files
 
 from spinbench.board import rules
 from spinbench.board.entry import Entry
+from spinbench.board.standings import Table
 
 _WIDTHS = ("std", "scale", "slab_std", "pruned_std", "local_scale", "global_scale")
 _PUBLISHED_OPTIONS = {**dict.fromkeys(_WIDTHS, 1.0), "df": 1.0, "inclusion": 0.5, "delta": None}
@@ -56,3 +57,9 @@ def _has_published_settings(entry: Entry) -> bool:
         and (entry.fit_value("start"), entry.fit_value("kl_weight")) == ("random", 1)
         and entry.candidates == 1
     )
+
+
+def reported_columns(table: Table) -> list[str]:
+    """Those of the NLL and the first other metric for which the paper gives any entry's figure."""
+    names = ["nll", *table.columns[:1]]
+    return [n for n in names if any(reported_figure(s.entry, n) for s in table.standings)]

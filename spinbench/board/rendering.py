@@ -1,5 +1,6 @@
 """Filling in the templates. Whatever is not a template or an asset is escaped."""
 
+import operator
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import jinja2
 
 from spinbench.contracts.options import show
+from spinbench.errors import counted
 
 GENERATOR = '<meta name="generator" content="spinbench">'
 
@@ -40,4 +42,6 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.filters |= {"duration": _duration, "toml": show}
+    environment.tests["containing"] = operator.contains
+    environment.globals["counted"] = counted
     return environment

@@ -1,9 +1,8 @@
-"""The constants of the board."""
+"""The constants of the board, and the corrections that outdate its entries."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-
-RANKED_BY = "nll"
-SIGNIFICANCE = 0.05
+from typing import TYPE_CHECKING
 
 SETTLED_SEEDS = 5
 """A table with fewer seeds is called provisional."""
@@ -15,15 +14,14 @@ CONTEST_TRAIN_SHARES = {"uci": 1.0, "mnist": 0.04, "fashion-mnist": 0.04}
 """Its tasks, and how much of their training data it uses."""
 CONTEST_BASELINES = {"dense": "the plain network", "ensemble": "the ensemble"}
 
-DISQUALIFYING_FLAGS = ("chance-level", "negative-kl", "outdated")
-"""An entry with one of these has no rank. Its figures cannot be set against the others'."""
-
 CLASSES = {
     **dict.fromkeys(("cifar10", "digits", "fashion-mnist", "mnist", "svhn"), 10),
     "cifar100": 100,
     "tiny-imagenet": 200,
 }
 """For judging chance level in entries that were written before runs gave flags."""
+if TYPE_CHECKING:
+    from spinbench.board.entry import Entry
 
 
 @dataclass(frozen=True)
@@ -41,9 +39,6 @@ REFERENCES = {
     "dense": Reference(("dense",)),
 }
 
-USUAL_REFERENCE = "gaussian"
-"""The label that `compare` takes differences from, unless it is given another."""
-
 TEMPERED_METHOD = "sghmc"
 """The method whose option `temperature` splits tables."""
 
@@ -53,30 +48,52 @@ PAPER_NARROWER = {
     ("resnet18", "spike-and-slab"): {"slab_std": 0.1},
 }
 """By model and prior, the options in which the paper's runs left its usual widths."""
-
-COLUMNS = {
-    "accuracy": "Accuracy",
-    "rmse": "RMSE",
-    "miou": "mIoU",
-    "pixel_accuracy": "Pixel accuracy",
-    "ece": "ECE",
-    "crps": "CRPS",
-    "auroc_entropy": "OOD AUROC",
-    "nll_shift": "Shifted NLL",
-    "accuracy_shift": "Shifted accuracy",
-    "ece_shift": "Shifted ECE",
-}
-"""The metrics that are shown beside the NLL, with their headings."""
-
 SHIFT_MEANS = ("nll_shift", "accuracy_shift", "ece_shift")
 """The means over an entry's corrupted test sets. They compare only entries with the same shifts."""
 
-SHARES = {
-    *("accuracy_shift", "ece_shift"),
-    *("accuracy", "pixel_accuracy", "miou", "fwiou", "ece", "ece_scaled", "aurc", "coverage95"),
-    *("auroc_msp", "auroc_entropy", "auroc_mi", "fpr95", "sparsity", "active_share"),
-}
-"""The metrics that lie between 0 and 1."""
-NOT_NEGATIVE = {"rmse", "crps", "brier", "temperature", "nll_scaled", "nll_shift"}
-
 CITATION = "Empirical Priors for Bayesian Neural Networks via Weight Pruning, OpenReview ZB1UGu55EM"
+
+
+@dataclass(frozen=True)
+class Correction:
+    """A change that outdates the entries that it reaches, if earlier numerics made them."""
+
+    numerics: int
+    """The first version that has it."""
+    change: str
+    """For readers of the site: what is different now."""
+    reaches: Callable[["Entry"], bool]
+
+
+def _was_fine_tuned(entry: "Entry") -> bool:
+    return entry.plugins.pruner is not None and entry.sparsity != 0
+
+
+def _chose_its_epoch_from_few_draws(entry: "Entry") -> bool:
+    has_few_draws = entry.fit_value("validation_samples") == 3
+    return entry.protocol == "paper" and has_few_draws and entry.fit_value("keep") != "last"
+
+
+def _is_resnet18(entry: "Entry") -> bool:
+    return entry.plugins.model.name == "resnet18"
+
+
+def _cropped_after_enlarging(entry: "Entry") -> bool:
+    return entry.protocol == "paper" and entry.plugins.model.name in ("resnet18", "mobilenet-v2")
+
+
+def _split_its_own_files(entry: "Entry") -> bool:
+    return entry.plugins.task.name in ("table", "image-folder", "huggingface")
+
+
+CORRECTIONS = (
+    Correction(2, "Pruned networks are now fine-tuned as SPIN's authors do it.", _was_fine_tuned),
+    Correction(
+        2,
+        "The paper's recipe now chooses a fit's epoch from 30 draws, not 3.",
+        _chose_its_epoch_from_few_draws,
+    ),
+    Correction(2, "ResNet-18 now starts every BatchNorm scale at 1.", _is_resnet18),
+    Correction(2, "Enlarged images now get a random resized crop.", _cropped_after_enlarging),
+    Correction(2, "Repeated rows now stay on one side of a split.", _split_its_own_files),
+)

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator, Sequence
 from spinbench.board import rules
 from spinbench.board.contest import contest_of
 from spinbench.board.entry import Entry
-from spinbench.board.standings import Standing, rank_entries
+from spinbench.board.standings import Placing, rank_entries
+from spinbench.errors import enumerated
 
 _MOST_LABELS_SHOWN = 4
 
@@ -13,7 +14,7 @@ _MOST_LABELS_SHOWN = 4
 def shortfalls(board: Sequence[Entry], ids: Collection[str]) -> list[str]:
     """A sentence for each thing that is missing, about the entries with these ids."""
     tables = rank_entries(board)
-    standings: dict[str, list[Standing]] = {}
+    standings: dict[str, list[Placing]] = {}
     for standing in (standing for table in tables for standing in table.standings):
         standings.setdefault(standing.entry.id, []).append(standing)
     counted = {s.entry.id for table in contest_of(tables).tables for s in table.standings}
@@ -25,12 +26,12 @@ def shortfalls(board: Sequence[Entry], ids: Collection[str]) -> list[str]:
         for sentence in lacking:
             labels.setdefault((entry.suite, sentence), {})[f"'{entry.label}'"] = None
     return [
-        f"{_listed(list(named))} of the suite '{suite}': {sentence}"
+        f"{enumerated(list(named), _MOST_LABELS_SHOWN)} of the suite '{suite}': {sentence}"
         for (suite, sentence), named in labels.items()
     ]
 
 
-def _to_be_ranked(entry: Entry, standings: Sequence[Standing]) -> Iterator[str]:
+def _to_be_ranked(entry: Entry, standings: Sequence[Placing]) -> Iterator[str]:
     if all(standing.unranked for standing in standings):
         yield f"not ranked ({standings[0].unranked})."
     if "shortened" in entry.flags:
@@ -47,8 +48,3 @@ def _to_enter(entry: Entry, board: Sequence[Entry], is_counted: bool) -> Iterato
         yield f"has {len(entry.finished)} of the contest's {rules.CONTEST_SEEDS} seeds."
     if not is_counted and entry.plugins.prior:
         yield "has other settings or data than the contest. `compare --published` names them."
-
-
-def _listed(labels: Sequence[str]) -> str:
-    more = len(labels) - _MOST_LABELS_SHOWN
-    return ", ".join(labels[:_MOST_LABELS_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -5,21 +5,28 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from spinbench.board import claims, columns, plots, published, rules, titles
-from spinbench.board.contest import contest_of
+from matplotlib.ticker import MaxNLocator
+
+from spinbench.board import published, rules, titles
+from spinbench.board.contest import Contest, contest_of
 from spinbench.board.downloads import downloads
 from spinbench.board.entry import COMMAND_START, Entry
 from spinbench.board.rendering import GENERATOR, asset, render_page
-from spinbench.board.standings import Standing, Table, rank_entries
+from spinbench.board.standings import Placing, Table, rank_entries
 from spinbench.contracts.settings import TABLES
 from spinbench.errors import InputError
-from spinbench.results.marks import MEANINGS
+from spinbench.reporting import names
+from spinbench.reporting.columns import METRICS
+from spinbench.reporting.flags import DISQUALIFYING_FLAGS, MARKS
+from spinbench.reporting.statistics import spell
 
 _ASSETS = ("style.css", "tables.js", "copy.js")
 _GUIDES = ("install.html", "submit.html", "cite.html", "reported.html")
+_PADDING = 0.06
 
 
 def build_site(entries: Sequence[Entry], out: Path, repository: str | None = None) -> None:
@@ -54,13 +61,16 @@ def _files(entries: Sequence[Entry], repository: str) -> Iterator[tuple[str, str
     """The path and the text of each file."""
     tables = rank_entries(entries)
     shared = {
-        "claims": claims,
-        "columns": columns,
-        "plots": plots,
+        "names": names,
+        "spell": spell,
+        "nll_axis": nll_axis,
+        "position_axis": position_axis,
+        "metrics": METRICS,
+        "disqualifying": DISQUALIFYING_FLAGS,
         "published": published,
         "rules": rules,
         "titles": titles,
-        "meanings": MEANINGS,
+        "marks": MARKS,
         "repository": repository,
         "version": version("spinbench"),
     }
@@ -72,7 +82,7 @@ def _files(entries: Sequence[Entry], repository: str) -> Iterator[tuple[str, str
     yield "index.html", render_page("board.html", **shared, **sections, filters=_filters(entries))
     for name in _GUIDES:
         yield name, render_page(name, **shared, contest=contest)
-    places: dict[str, list[tuple[str, Table, Standing]]] = {}
+    places: dict[str, list[tuple[str, Table, Placing]]] = {}
     for table in tables:
         title = titles.title(table)  # once, as it reads every row of the table
         for standing in table.standings:
@@ -94,9 +104,9 @@ def _suite_by_suite(tables: Sequence[Table]) -> list[Table]:
 def _filters(entries: Sequence[Entry]) -> dict[str, dict[str, str]]:
     """For each field that a reader can filter by, the names on the board and their titles."""
     filters = {}
-    for kind, words in (("task", titles.TASKS), ("prior", titles.PRIORS), ("method", {})):
-        names = {plugin.name for entry in entries if (plugin := getattr(entry.plugins, kind))}
-        filters[kind] = {name: words.get(name, name) for name in sorted(names)}
+    for kind, words in (("task", names.TASKS), ("prior", names.PRIORS), ("method", {})):
+        present = {plugin.name for entry in entries if (plugin := getattr(entry.plugins, kind))}
+        filters[kind] = {name: words.get(name, name) for name in sorted(present)}
     return filters
 
 
@@ -126,3 +136,45 @@ def _command(entry: Entry) -> str:
     """The entry's command, with an option on each line."""
     options = [shlex.join(option) for option in entry.command_options]
     return " \\\n  ".join([shlex.join(COMMAND_START), *options])
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A linear scale from values to per cent of a plot's width."""
+
+    low: float
+    high: float
+    most_ticks: int
+    whole_ticks: bool = False
+
+    @classmethod
+    def around(cls, values: Sequence[float], most_ticks: int, whole_ticks: bool = False) -> "Axis":
+        low, high = min(values), max(values)
+        padding = _PADDING * (high - low or abs(high) or 1.0)
+        return cls(low - padding, high + padding, most_ticks, whole_ticks)
+
+    def place(self, value: float) -> float:
+        return round(100 * (value - self.low) / (self.high - self.low), 1)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """The place and the text of each tick."""
+        locator = MaxNLocator(self.most_ticks, steps=[1, 2, 5, 10], integer=self.whole_ticks)
+        values = locator.tick_values(self.low, self.high)
+        return [(self.place(tick), f"{tick:.6g}") for tick in values if self.low < tick < self.high]
+
+
+def nll_axis(table: Table) -> Axis:
+    """An axis that holds the NLL's interval for every entry of the table."""
+    ends = [
+        nll.mean + side * (nll.margin or 0)
+        for standing in table.standings
+        if (nll := standing.estimate("nll"))
+        for side in (-1, 1)
+    ]
+    return Axis.around(ends or [0.0], most_ticks=3)
+
+
+def position_axis(contest: Contest) -> Axis:
+    """An axis from the first position to the last one in any of the contest's tables."""
+    last = max(len(table.ranked) for table in contest.tables)
+    return Axis.around([1, max(last, 2)], most_ticks=8, whole_ticks=True)

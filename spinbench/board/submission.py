@@ -9,7 +9,7 @@ from spinbench.board.privacy import local_paths, message_without_paths, without_
 from spinbench.contracts.options import Place, parse_options
 from spinbench.contracts.settings import TrainingSettings
 from spinbench.errors import InputError
-from spinbench.results.rows import as_tuned, resolve_row, selected_rows
+from spinbench.reporting.rows import as_tuned, resolve_row, selected_rows
 from spinbench.store.folder import RunFolder
 from spinbench.store.listing import ListedRow
 
@@ -83,7 +83,7 @@ def _seed(run: RunFolder, listed: ListedRow | None, seed: int) -> dict[str, Any]
     row = resolve_row(run, listed)
     scored = run.stage(listed.evaluate).record()
     if scored is None:
-        status = message_without_paths(row.failure) if row.state == "failed" else "missing"
+        status = "missing" if row.status == "pending" else message_without_paths(row.status)
         data = {role: fingerprint for role, fingerprint in listed.data.items() if fingerprint}
         return {"seed": seed, "status": status[:2000], "data": data}
     fitted = run.stage(as_tuned(run, listed).fit).record() or scored

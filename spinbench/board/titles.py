@@ -1,80 +1,15 @@
-"""The names of tables and entries in words. A plugin that is not listed here keeps its own name."""
-
-import re
-from collections.abc import Sequence
+"""A table of the board in words: its title, its conditions, and what it shows."""
 
 from spinbench.board import rules
 from spinbench.board.entry import Entry
-from spinbench.board.standings import Standing, Table
-
-TASKS = {
-    "california-housing": "California housing",
-    "camvid": "CamVid",
-    "cifar10": "CIFAR-10",
-    "cifar100": "CIFAR-100",
-    "cityscapes": "Cityscapes",
-    "digits": "Digits",
-    "fashion-mnist": "Fashion-MNIST",
-    "mnist": "MNIST",
-    "prior-sample": "Functions drawn from the prior",
-    "svhn": "SVHN",
-    "tiny-imagenet": "Tiny ImageNet",
-    "uci": "UCI",
-}
-MODELS = {
-    "cnn-vit": "a convolutional vision transformer",
-    "densenet30": "DenseNet-30",
-    "lenet": "LeNet",
-    "mlp": "a multilayer perceptron",
-    "mobilenet-v2": "MobileNet-v2",
-    "resnet18": "ResNet-18",
-    "resnet20": "ResNet-20",
-    "unet": "U-Net",
-    "vit": "a vision transformer",
-}
-PRIORS = {
-    "ard": "ARD",
-    "correlated": "Correlated Gaussian",
-    "gaussian": "Gaussian",
-    "horseshoe": "Horseshoe",
-    "laplace": "Laplace",
-    "moped": "MOPED",
-    "scale-mixture": "Scale mixture",
-    "spike-and-slab": "Spike-and-slab",
-    "spin": "SPIN",
-    "student-t": "Student-t",
-}
-BASELINES = {"dense": "Dense network", "sparse": "Sparse network", "ensemble": "Deep ensemble"}
-METHODS = {"mean-field": "mean-field inference", "sghmc": "SGHMC sampling", "hmc": "HMC sampling"}
-
-
-def counted(count: int | str, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+from spinbench.board.standings import Placing, Table
+from spinbench.errors import counted
+from spinbench.reporting.names import METHODS, MODELS, data_in_words, label_in_words, options_in
 
 
 def data_title(entry: Entry, with_share: bool = True) -> str:
-    """Such as "UCI yacht". The options are those that the suite changed."""
     share = entry.settings.train_share if with_share else 1
-    return _data_title(entry.plugins.task.name, entry.benchmark, share)
-
-
-def short_titles(benchmarks: Sequence[str]) -> list[str]:
-    """The data sets of these benchmarks, or their whole names if that does not tell them apart."""
-    titles = [_data_title(name.partition(" ")[0], name, _train_share(name)) for name in benchmarks]
-    is_enough = len(set(titles)) == len(titles) and not any(":" in title for title in titles)
-    return titles if is_enough else list(benchmarks)
-
-
-def _data_title(task: str, benchmark: str, train_share: float) -> str:
-    title = TASKS.get(task, task)
-    for key, value in _options(benchmark, 0):
-        is_part_of_the_name = key in ("dataset", "prior")
-        title += f" {value}" if is_part_of_the_name else f", {key.replace('_', ' ')} {value}"
-    return title if train_share == 1 else f"{title} ({100 * train_share:g} % of the training rows)"
-
-
-def _train_share(benchmark: str) -> float:
-    return float(dict(_options(benchmark, 3)).get("train_share", 1))
+    return data_in_words(entry.plugins.task.name, entry.benchmark, share)
 
 
 def title(table: Table) -> str:
@@ -140,7 +75,7 @@ def _length(epochs: int | str, passes: int | str | None, noun: str) -> str:
 
 
 def model_options(table: Table) -> list[str]:
-    return [f"{key} = {value}" for key, value in _options(table.example.benchmark, 1)]
+    return [f"{key} = {value}" for key, value in options_in(table.example.benchmark, 1)]
 
 
 def cautions(table: Table) -> list[str]:
@@ -159,40 +94,30 @@ def definition(table: Table) -> str:
     return f"{', '.join(words)} ({table.id})"
 
 
-def entry_title(standing: Standing, name: str | None = None) -> str:
-    prior, name = standing.entry.plugins.prior, name or standing.name
+def entry_title(standing: Placing, name: str | None = None) -> str:
+    prior, name = standing.entry.plugins.prior, name or standing.label
     return label_in_words(name, prior.name) if prior else name
 
 
-def label_in_words(label: str, prior: str | None) -> str:
-    """An automatic label in words: "spin@0.3" becomes "SPIN, 30 % pruned". Others stay."""
-    parts = re.fullmatch(r"([\w-]+)(?:@(0\.\d+|max))?((?: \S+=\S+)*)", label)
-    if parts is None or parts[1] not in ([prior] if prior else BASELINES):
-        return label
-    words = (PRIORS if prior else BASELINES).get(parts[1], parts[1])
-    if parts[2] == "max":
-        words += ", pruned as far as it can be"
-    elif parts[2]:
-        words += f", {100 * float(parts[2]):g} % pruned" if float(parts[2]) else ", unpruned"
-    # The table states the KL weight.
-    options = [option for option in parts[3].split() if not option.startswith("kl_weight=")]
-    return f"{words} ({', '.join(options)})" if options else words
-
-
-def _options(benchmark: str, part: int) -> list[tuple[str, str]]:
-    """The options in one part of a benchmark's name, "task / model / protocol / variant"."""
-    parts = benchmark.split(" / ")
-    # A value may hold spaces, so it runs up to the next key.
-    option = r"(\S+?)=(\{[^{}]*\}|.+?(?= [\w.]+=|$))"
-    found = re.findall(option, parts[part]) if part < len(parts) else []
-    return [(key, _plugin_in_words(value)) for key, value in found]
-
-
-def _plugin_in_words(value: str) -> str:
-    """A plugin's table as "Gaussian (std 5.0)". Any other value stays as it is."""
-    pairs = dict(re.findall(r'"(\w+)": "?([^",}]*)', value))
-    name = pairs.pop("name", None)
-    if name is None:
-        return value
-    options = ", ".join(map(" ".join, pairs.items()))
-    return f"{PRIORS.get(name, name)} ({options})" if options else PRIORS.get(name, name)
+def verdict(table: Table) -> str:
+    """A sentence or three for the head of a table. Every claim follows from the table's tests."""
+    with_prior = [standing.entry for standing in table.standings if standing.entry.plugins.prior]
+    if with_prior and all(entry.outdated_by for entry in with_prior):
+        return "Every entry with a prior is outdated, so none is ranked until it is run again."
+    if not table.ranked:
+        return "No entry is ranked here. Each row says why."
+    priors = [standing for standing in table.ranked if standing.entry.plugins.prior]
+    if len(priors) < 2:
+        return "Fewer than two priors are ranked here, so this table compares none."
+    best, *rivals = priors
+    beaten = sum(table.beats(best, rival) for rival in rivals)
+    text = (
+        f"Of the entries with a prior, {entry_title(best)} has the lowest mean NLL. With all pairs "
+        f"tested, it is significantly better than {beaten or 'none'} of the other {len(rivals)}."
+    )
+    if (difference := best.against.get("dense")) is None:
+        return text
+    if difference.significant:
+        word = "better" if difference.mean < 0 else "worse"
+        return f"{text} It is significantly {word} than the plain network."
+    return f"{text} It does not differ significantly from the plain network."

@@ -10,22 +10,22 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from scipy.special import stdtrit
 
-from spinbench.board import rules
 from spinbench.board.entry import Entry, Run
+from spinbench.reporting.columns import shown_in
 
-_JUDGED = (rules.RANKED_BY, "accuracy", "rmse", "miou", "nll_shift", "accuracy_shift")
+_JUDGED = ("nll", "accuracy", "rmse", "miou", "nll_shift", "accuracy_shift")
 _LEAST_TOLERANCE = 0.05
 _FEWEST_FOR_A_SPREAD = 3
 _FALSE_ALARMS = 0.01
 """How often the check of the mean, or that of all the single seeds, may fail an honest metric."""
 
 
-def differences(claimed: Entry, again: Entry) -> list[list[str]]:
+def changes_of_scores(claimed: Entry, again: Entry) -> list[list[str]]:
     """Rows of a table: each headline metric of each seed that was run again."""
     return [
         [f"{before.seed}: {name}", f"{old:.6g}", f"{new:.6g}", f"{new - old:+.3g}"]
         for before, after in _pairs(claimed, again)
-        for name in (rules.RANKED_BY, *rules.COLUMNS)
+        for name in shown_in("board")
         if (old := before.metrics.get(name)) is not None
         and (new := after.metrics.get(name)) is not None
     ]

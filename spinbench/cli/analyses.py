@@ -7,10 +7,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from spinbench.cli.arguments import Data, Device, Only, Plugins, RunDir
+from spinbench.cli.arguments import Data, Device, Only, Plugins, RunDir, names_in
 from spinbench.errors import InputError
 from spinbench.store.files import replacing
 from spinbench.store.folder import RunFolder
+from spinbench.suite.flags import parse_selection
 
 
 class Kind(StrEnum):
@@ -56,10 +57,8 @@ def analyze(
     plugins: Plugins = None,
 ) -> None:
     """Write figures, as PNG and PDF, and their numbers as CSV. Nothing is trained."""
-    from spinbench.analysis.kinds import drawing, exhibits_of, write_analysis
-    from spinbench.analysis.study import Effort, open_studies
+    from spinbench.analysis.study import Effort, drawing, exhibits_of, open_studies, write_analysis
     from spinbench.analysis.sweep import write_sweeps
-    from spinbench.suite.flags import parse_selection
 
     effort, home = Effort(size, samples, planes, grid), (folder or Path()).expanduser()
     out = (out or home / "analysis").expanduser()
@@ -77,8 +76,7 @@ def analyze(
                 f"analyze {kind}: needs a run folder, as in: analyze {kind} runs/quick"
             )
         elif kind == "sweep":
-            metrics = [name.strip() for names in metric or ["nll"] for name in names.split(",")]
-            written = write_sweeps(RunFolder(home), selection, metrics, out)
+            written = write_sweeps(RunFolder(home), selection, names_in(metric or ["nll"]), out)
         else:
             studies = open_studies(RunFolder(home), selection, effort, data, plugins or (), device)
             written = write_analysis(kind, studies, out)
@@ -98,12 +96,10 @@ def report(
     plugins: Plugins = None,
 ) -> None:
     """Write the results, comparisons, sweeps and cheap analyses as one HTML page."""
-    from spinbench.analysis.kinds import drawing
     from spinbench.analysis.page import report_page
-    from spinbench.analysis.study import Effort, open_studies
-    from spinbench.suite.flags import parse_selection
+    from spinbench.analysis.study import Effort, drawing, open_studies
 
-    run, selection = RunFolder(folder.expanduser()), parse_selection(only or ())
+    run, selection = RunFolder(folder), parse_selection(only or ())
     studies = open_studies(run, selection, Effort(size), data, plugins or (), device)
     out = (out or run.path).expanduser()
     page = out if out.suffix in (".html", ".htm") else out / "report.html"

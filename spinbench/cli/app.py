@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from spinbench.cli import analyses, authoring, board, comparing, folders, predicting, running
+from spinbench.cli import analyses, authoring, board, folders, predicting, running
 from spinbench.errors import InputError
 from spinbench.store.files import is_out_of_space
 
@@ -24,7 +24,7 @@ app = typer.Typer(
 )
 for command in (
     *(running.run, running.plan, running.prepare),
-    *(folders.results, comparing.compare, folders.status, folders.clean),
+    *(folders.results, folders.compare, folders.status, folders.clean),
     *(predicting.predict, analyses.analyze, analyses.report),
     *(authoring.plugins, authoring.new, authoring.check),
 ):

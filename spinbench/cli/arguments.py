@@ -1,5 +1,6 @@
 """The arguments that several commands share."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -37,3 +38,8 @@ Device = Annotated[
 Plugins = Annotated[
     list[Path] | None, Option(metavar="FILE", help="A local plugin file, which is executed.")
 ]
+
+
+def names_in(values: Iterable[str]) -> list[str]:
+    """Of an option that may be repeated, and that may list names with commas."""
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]

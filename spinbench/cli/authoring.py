@@ -1,13 +1,19 @@
-"""The commands for those who write plugins."""
+"""The commands for those who write plugins: `plugins`, `new` and `check`."""
 
+import re
 import shlex
+from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
+from string import Template
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from spinbench.cli.arguments import Data, Plugins
+from spinbench.errors import InputError, suggest
+from spinbench.suite.flags import parse_assignments
 
 _KIND_HELP = "prior, pruner, model, task or method."
 
@@ -25,7 +31,6 @@ def new(
     name: Annotated[str, Argument(metavar="NAME", help="Such as my-prior.")],
 ) -> None:
     """Write an installable plugin, with a test and a suite, into ./NAME."""
-    from spinbench.cli.scaffold import write_package
 
     source = write_package(kind, name, Path())
     steps = (
@@ -49,7 +54,6 @@ def check(
 ) -> None:
     """Test that a plugin keeps its contract."""
     from spinbench.cli.conformance import check_plugin
-    from spinbench.suite.flags import parse_assignments
 
     options, failed = parse_assignments(assignments or ()), False
     for finding in check_plugin(name, kind, options, data, tuple(plugins or ())):
@@ -57,3 +61,36 @@ def check(
         failed |= finding.verdict == "FAILED"
     if failed:
         raise typer.Exit(1)
+
+
+def write_package(kind: str, name: str, parent: Path) -> Path:
+    """From the templates. Returns the path of the plugin's source."""
+    from spinbench.contracts.registry import KINDS, Registry
+
+    if kind not in KINDS:
+        raise InputError(f"new: there is no kind '{kind}'. {suggest(kind, KINDS)}")
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*", name) or len(name) > 60:
+        raise InputError(
+            f"new: '{name}' cannot name a package. Start with a letter, and use up to 60 letters, "
+            "digits and single hyphens, as in my-prior."
+        )
+    words, folder = re.split("[-_]", name), parent / name
+    module = "_".join(["spinbench", *words]).lower()
+    if folder.exists():
+        raise InputError(f"{folder}: already exists. Choose another name, or move it away.")
+    if name in Registry().names(kind) or find_spec(module):
+        raise InputError(f"new: '{name}' is taken by what is installed. Choose another name.")
+
+    title = "".join(word.capitalize() for word in words)
+    title = title.removesuffix(kind.capitalize()) + kind.capitalize()
+    values = {"kind": kind, "name": name, "module": module, "title": title}
+    folder.mkdir()
+    for template, target in (
+        ("pyproject.toml", "pyproject.toml"),
+        ("test.py", f"test_{module}.py"),
+        (f"{kind}.py", f"{module}.py"),
+        (f"{kind}.toml", "suite.toml"),
+    ):
+        text = files(__package__).joinpath("templates", f"{template}.in").read_text("utf-8")
+        (folder / target).write_text(Template(text).substitute(values), encoding="utf-8")
+    return folder / f"{module}.py"

@@ -7,7 +7,20 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from spinbench.board.folder import add_entries, read_board, read_entry
+from spinbench.board.shortfalls import shortfalls
+from spinbench.board.submission import entries_of
+from spinbench.board.verification import (
+    agreement,
+    changes_of_environment,
+    changes_of_scores,
+    discrepancies,
+)
 from spinbench.cli.arguments import Data, Device, Plugins, RunDir
+from spinbench.errors import InputError
+from spinbench.reporting.formats import aligned
+from spinbench.store.folder import RunFolder
+from spinbench.suite.flags import parse_assignments, parse_selection
 
 app = typer.Typer(
     help="Submit, check and publish results.", no_args_is_help=True, rich_markup_mode=None
@@ -29,13 +42,8 @@ def add(
     ] = False,
 ) -> None:
     """Write a run's results as entries, ready for a pull request."""
-    from spinbench.board.folder import add_entries, read_board
-    from spinbench.board.shortfalls import shortfalls
-    from spinbench.board.submission import entries_of
-    from spinbench.store.folder import RunFolder
-    from spinbench.suite.flags import parse_selection
 
-    entries = entries_of(RunFolder(folder.expanduser()), parse_selection(only or ()))
+    entries = entries_of(RunFolder(folder), parse_selection(only or ()))
     outcomes = add_entries(board.expanduser(), entries, replace)
     for outcome, path in outcomes:
         print(f"{outcome:9}  {path}")
@@ -47,8 +55,6 @@ def add(
 @app.command()
 def validate(board: Board = _BOARD) -> None:
     """Check every entry's format, figures, seeds and command, and look for duplicates."""
-    from spinbench.board.folder import read_board
-    from spinbench.board.shortfalls import shortfalls
 
     entries = list(read_board(board.expanduser()).values())
     lacking = shortfalls(entries, {entry.id for entry in entries})
@@ -70,9 +76,7 @@ def build(
     ] = None,
 ) -> None:
     """Write the board as a static site."""
-    from spinbench.board.folder import read_board
     from spinbench.board.site import build_site
-    from spinbench.errors import InputError
 
     board, out = board.expanduser(), out.expanduser()
     if out.resolve().is_relative_to(board.resolve()):
@@ -103,19 +107,8 @@ def verify(
     plugins: Plugins = None,
 ) -> None:
     """Run an entry again, and report the difference."""
-    from spinbench.board.folder import read_entry
-    from spinbench.board.submission import entries_of
-    from spinbench.board.verification import (
-        agreement,
-        changes_of_environment,
-        differences,
-        discrepancies,
-    )
-    from spinbench.errors import InputError
-    from spinbench.results.formats import aligned
-    from spinbench.run.session import Request, Session
-    from spinbench.run.start import Resources, launch
-    from spinbench.suite.flags import parse_assignments
+    from spinbench.runner.session import Request, Session
+    from spinbench.runner.start import Resources, launch
 
     claimed = read_entry(file.expanduser())
     options = claimed.command_options
@@ -139,7 +132,10 @@ def verify(
     session.catalog.recognize(value for run in claimed.runs for value in run.data.values())
     launch(session, Resources(device))
     again = next(e for e in entries_of(session.folder) if e.suite == session.suite.name)
-    print(*aligned(["seed", "entry", "now", "difference"], differences(claimed, again)), sep="\n")
+    print(
+        *aligned(["seed", "entry", "now", "difference"], changes_of_scores(claimed, again)),
+        sep="\n",
+    )
     problems = list(discrepancies(claimed, again, tolerance))
     verdict = problems or [agreement(claimed, again)]
     print("", *changes_of_environment(claimed, again), *verdict, sep="\n")

@@ -1,11 +1,16 @@
-"""The checks of `spinbench check`, for any kind of plugin."""
+"""The checks of `spinbench check` for any kind of plugin, and the tiny run around it."""
 
 import tempfile
+import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
+from spinbench.cli import sample
 from spinbench.cli.contract_checks import (
     Checks,
     accepted_form,
@@ -13,15 +18,63 @@ from spinbench.cli.contract_checks import (
     model_checks,
     task_checks,
 )
-from spinbench.cli.findings import Finding, attempt
+from spinbench.cli.findings import Finding, attempt, require
 from spinbench.cli.prior_checks import fits_tiny_networks, prior_checks
-from spinbench.cli.tiny_run import COMPANIONS, TinyRun, sample_task
 from spinbench.contracts.options import Place
-from spinbench.contracts.registry import Choice, Registry
-from spinbench.contracts.sources import KINDS
+from spinbench.contracts.registry import KINDS, Choice, Registry
 from spinbench.data import splits
 from spinbench.data.catalog import data_root, locate
 from spinbench.errors import InputError, suggest
+from spinbench.reporting.rows import Row
+from spinbench.runner.loading import load_fit
+from spinbench.runner.session import Request, Session
+from spinbench.runner.start import Resources, launch
+
+_FILE = tomllib.loads(files(__package__).joinpath("tiny.toml").read_text("utf-8"))
+COMPANIONS: Mapping[str, Any] = _FILE["with"]
+_ROWS = 4
+
+
+def sample_task(form: sample.Form) -> dict[str, str]:
+    return {"name": "conformance-sample", "form": form}
+
+
+@dataclass(frozen=True)
+class TinyRun:
+    """A run of a few rows around the plugin under test.
+
+    `keys` are those of a suite. Everything is written under `scratch`.
+    """
+
+    keys: Mapping[str, Any]
+    scratch: Path
+    data: str | Path | None
+    plugins: tuple[Path, ...]
+
+    def session(self, out: str = "first") -> Session:
+        request = Request(
+            "check",
+            self.scratch / out,
+            self.data,
+            limit=_ROWS,
+            plugins=(Path(sample.__file__), *self.plugins),
+            document={**_FILE["suite"], "task": sample_task("numbers"), **self.keys},
+        )
+        return Session(request)
+
+    def row(self, out: str = "first") -> Row:
+        (row,) = launch(self.session(out), Resources("cpu"), progress=False)
+        require(row.ok, row.status)
+        return replace(row, seconds=None)
+
+    def repeats(self) -> None:
+        require(
+            self.row() == self.row("second"),
+            "two runs with one seed differ. Draw from torch's global generator, or a fixed seed",
+        )
+
+    def loaded(self) -> nn.Module:
+        return load_fit(self.session().folder, {}, (Path(sample.__file__), *self.plugins))
 
 
 def check_plugin(
@@ -95,7 +148,7 @@ def _plan(
     if kind == "method":
         keys = {**with_prior, "methods": [table]} if plugin.takes_prior else {"baselines": [table]}
         run = replace(run, keys=keys)
-        return run, method_checks(run.session().suite.selected[0])
+        return run, method_checks(run.session("unstored"))
 
     task, source = plugin.for_seed(0), locate(choice, data_root(run.data), Path())
     keys = {**with_prior, "task": table}

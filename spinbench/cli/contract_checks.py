@@ -1,7 +1,7 @@
 """What is asked of a model, a task and a method, beyond a tiny run."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import islice
 from typing import Any, get_args
 
@@ -10,22 +10,21 @@ import torch
 from torch import Tensor, nn
 
 from spinbench.bayes.layout import find_sites
-from spinbench.bayes.task_network import TaskNetwork
-from spinbench.cli.findings import NotApplicableError, require
-from spinbench.cli.portability import keeps_device, keeps_dtype
+from spinbench.cli.findings import NotApplicableError, keeps_device, keeps_dtype, require
 from spinbench.cli.sample import ConformanceSample, Form
 from spinbench.contracts.identity import is_built_in
-from spinbench.contracts.method import FitSetup, Update
 from spinbench.contracts.model import Model
-from spinbench.contracts.task import DataInfo, DataSource, Split, Task
+from spinbench.contracts.task import DataSource, Split, Task
 from spinbench.data import splits
 from spinbench.errors import InputError
-from spinbench.metrics.likelihoods import Classification
-from spinbench.run.fitted import restore
-from spinbench.suite.experiment import Experiment
+from spinbench.runner.context import FittedRow
+from spinbench.runner.executor import Assignment, Executor
+from spinbench.runner.fitting import fit
+from spinbench.runner.job import Job
+from spinbench.runner.session import Session
 
 Checks = dict[str, Callable[[], object]]
-_ENDLESS, _UPDATES = 1000, 8
+_ENDLESS = 1000
 _TEST_ROWS, _FEW_DISTINCT_ROWS = 10_000, 100
 
 
@@ -115,89 +114,41 @@ def _row_hashes(split: Split) -> Iterator[int]:
     return (hash(row.tobytes()) for chunk in splits.chunks(split.inputs) for row in chunk)
 
 
-@dataclass(frozen=True)
-class _ShortTrainer:
-    """A `Trainer` that takes a step or a few on one batch, and stores nothing."""
+def method_checks(session: Session) -> Checks:
+    """On a fit of the session's one row, which is not stored."""
 
-    inputs: Tensor
-    targets: Tensor
-
-    @property
-    def observations(self) -> int:
-        return len(self.targets)
-
-    def train(
-        self,
-        module: nn.Module,
-        *,
-        penalty: Callable[[], Tensor] | None = None,
-        scales: Iterable[Tensor] = (),
-        update: Update | None = None,
-        after_step: Callable[[int, int], None] | None = None,
-        steps_per_batch: int = 1,
-        rate_share: float = 1.0,
-    ) -> None:
-        if update:
-            module.train()
-            for step in range(_UPDATES):
-                update(self.inputs, self.targets, torch.tensor(step), _UPDATES)
-                if after_step:
-                    after_step(step, _UPDATES)
-            return
-        optimizer = torch.optim.Adam(module.train().parameters(), 0.01)
-        loss = self.nll(module(self.inputs), self.targets) + (penalty() if penalty else 0)
-        loss.backward()
-        optimizer.step()
-        if after_step:
-            after_step(0, 1)
-
-    def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        return zip(self.inputs.split(size), self.targets.split(size), strict=True)
-
-    def validation_inputs(self, rows: int) -> Tensor:
-        return self.inputs[:rows]
-
-    def nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return Classification().loss(outputs, targets)
-
-
-def method_checks(experiment: Experiment) -> Checks:
-    method, split = experiment.method.plugin, _sample("numbers")
-    info: DataInfo = splits.info_of(split)
-    inputs, targets = (torch.from_numpy(np.asarray(a)) for a in (split.inputs, split.targets))
-    setup = FitSetup(
-        experiment.settings.fit,
-        experiment.prior.plugin if experiment.prior else None,
-        lambda _: TaskNetwork(experiment.model.plugin.build(info), info),
-        info,
-    )
-
-    def fitted() -> nn.Module:
-        module = method.build(setup)
-        method.fit(module, setup, _ShortTrainer(inputs, targets))
-        return module.eval()
+    @cache
+    def fitted() -> FittedRow:
+        session.prepare()
+        stage = session.evaluations[0].parents["fit"]
+        assignment = Assignment(session.settled_request(), "check", "cpu", False, threads=1)
+        executor = Executor(session, assignment, lambda _: None)
+        for parent in stage.parents.values():
+            executor.finish(parent)
+        return fit(Job(stage, session, torch.device("cpu"), executor.finish))
 
     @torch.no_grad()
-    def predictions(module: nn.Module, halves: bool = False) -> Tensor:
+    def predictions(row: FittedRow, parts: int = 1) -> Tensor:
+        inputs = torch.from_numpy(np.asarray(_sample("numbers").inputs)).chunk(parts)
         torch.manual_seed(1)
-        parts = inputs.chunk(1 + halves)
-        draws = islice(method.draws(module, 3), _ENDLESS)
-        drawn = [torch.cat([draw(part) for part in parts]) for draw in draws]
+        draws = islice(row.method.draws(row.module.eval(), 3), _ENDLESS)
+        drawn = [torch.cat([draw(part) for part in inputs]) for draw in draws]
         require(0 < len(drawn) < _ENDLESS, "asked for 3 draws, it gave none, or never stopped")
         return torch.stack(drawn)
 
     def draws_are_fixed() -> None:
-        module = fitted()
         require(
-            torch.allclose(predictions(module), predictions(module, halves=True), atol=1e-4),
+            torch.allclose(predictions(fitted()), predictions(fitted(), parts=2), atol=1e-4),
             "the batch size changes a prediction. Sample in `draws`, not in what it yields",
         )
 
     def is_restored() -> None:
-        module = fitted()
-        expected = predictions(module)
+        row, prior = fitted(), session.suite.selected[0].prior
+        expected, state = predictions(row), row.module.state_dict()
+        chosen = prior.plugin if prior else None
+        loaded = FittedRow.from_state(state, row.method, chosen, row.settings, row.context)
         require(
-            torch.allclose(expected, predictions(restore(method, setup, module.state_dict()))),
+            torch.allclose(expected, predictions(loaded)),
             "a loaded module predicts differently. Keep all that a fit changes in its state_dict",
         )
 

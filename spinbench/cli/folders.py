@@ -10,12 +10,13 @@ import typer
 from filelock import Timeout
 from typer import Option
 
-from spinbench.cli.arguments import Only, RunDir
-from spinbench.results.formats import aligned, render
-from spinbench.results.rows import read_rows
-from spinbench.run.queue import job_log, live_jobs, queued_stages
+from spinbench.cli.arguments import Only, RunDir, names_in
+from spinbench.reporting.formats import aligned
+from spinbench.reporting.rows import read_rows
+from spinbench.reporting.tables import render, render_comparisons
 from spinbench.store.folder import RunFolder
 from spinbench.store.graph import StageStatus, deletable_files, survey
+from spinbench.store.slurm_jobs import job_log, live_jobs, queued_stages
 from spinbench.suite.flags import parse_selection
 
 _MOST_WAITING_SHOWN = 20
@@ -42,9 +43,8 @@ def results(
     only: Only = None,
 ) -> None:
     """Print the results in a run folder."""
-    columns = [name.strip() for name in (metrics or "").split(",") if name.strip()]
-    rows = read_rows(RunFolder(folder.expanduser()), parse_selection(only or ()))
-    print(render(rows, style, columns))
+    rows = read_rows(RunFolder(folder), parse_selection(only or ()))
+    print(render(rows, style, names_in([metrics or ""])))
 
 
 def status(
@@ -52,7 +52,7 @@ def status(
     everything: Annotated[bool, Option("--all", help="List every stage, done ones too.")] = False,
 ) -> None:
     """Show which stages are done, running, waiting and failed."""
-    run = RunFolder(folder.expanduser())
+    run = RunFolder(folder)
     stages = survey(run)
     counts, body = Counter[str](), []
     for stage in stages:
@@ -87,7 +87,7 @@ def clean(
     yes: Annotated[bool, Option("--yes", "-y", help="Delete without asking.")] = False,
 ) -> None:
     """Show the weights and checkpoints that no result needs, and then delete them."""
-    run = RunFolder(folder.expanduser())
+    run = RunFolder(folder)
     found, graph = deletable_files(run, queued_stages(run)), run.graph()
     if run.claimed_stages():
         print("A command is running in this folder. What it needs is kept.")
@@ -115,4 +115,36 @@ def clean(
     print(
         f"Freed {freed / 1e6:.1f} MB. Records are kept, and a stage is trained again if it is ever "
         "needed."
+    )
+
+
+def compare(
+    folder: RunDir,
+    against: Annotated[
+        str | None,
+        Option(
+            metavar="LABEL",
+            help="The entry to compare the others with.  "
+            "[default: gaussian; with --published, the run's first prior]",
+        ),
+    ] = None,
+    metric: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A metric, or several.  [default: nll]")
+    ] = None,
+    only: Only = None,
+    published: Annotated[
+        bool, Option("--published", help="Add the entries of the board that ships with spinbench.")
+    ] = False,
+    style: Annotated[
+        Format, Option("--format", help="latex is one table, with the benchmarks as columns.")
+    ] = Format.table,
+) -> None:
+    """Test the differences between a run's entries, paired by seed."""
+    from spinbench.board.comparing import compare_run
+
+    selection, metrics = parse_selection(only or ()), names_in(metric or ["nll"])
+    print(
+        render_comparisons(
+            compare_run(RunFolder(folder), against, metrics, selection, published), style
+        )
     )

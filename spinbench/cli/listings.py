@@ -1,20 +1,17 @@
-"""What `plan`, `prepare` and `plugins` print."""
+"""What `plan` and `plugins` print."""
 
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
 
 from pydantic_core import to_jsonable_python
 
 from spinbench.contracts.options import Place, show
-from spinbench.contracts.registry import Registry
-from spinbench.contracts.sources import KINDS
+from spinbench.contracts.registry import KINDS, Registry
 from spinbench.errors import InputError
-from spinbench.results.formats import WIDTH, aligned
-from spinbench.run.plan import Stage, with_ancestors
-from spinbench.run.session import Session
+from spinbench.reporting.formats import WIDTH, aligned
+from spinbench.runner.plan import Stage, with_ancestors
+from spinbench.runner.session import Session
 from spinbench.store.graph import needs_first
-from spinbench.store.records import SplitRecord
 
 
 def describe_plan(session: Session) -> str:
@@ -36,18 +33,6 @@ def describe_plan(session: Session) -> str:
         f"{session.folder.path}, {len(outstanding)} to run, at most {epochs} epochs."
     )
     return "\n".join([*aligned(["stage", "epochs", "rows using it", "state"], body), "", total])
-
-
-def describe_splits(splits: Sequence[SplitRecord]) -> str:
-    body = [
-        [
-            f"{split.task}: {split.split}",
-            f"{split.rows} (partial)" if split.partial else str(split.rows),
-            split.fingerprint[:16],
-        ]
-        for split in splits
-    ]
-    return "\n".join(aligned(["split", "rows", "fingerprint"], body))
 
 
 def describe_plugins(registry: Registry) -> str:

@@ -8,9 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from spinbench.bayes.network import BayesianNetwork
-from spinbench.cli.findings import NotApplicableError, WrongError, require
+from spinbench.cli.findings import (
+    NotApplicableError,
+    WrongError,
+    keeps_device,
+    keeps_dtype,
+    require,
+)
 from spinbench.cli.integration import log_integral
-from spinbench.cli.portability import keeps_device, keeps_dtype
 from spinbench.contracts.prior import Prior
 from spinbench.errors import InputError, summarize
 

@@ -1,6 +1,7 @@
 """The commands that take a suite."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,9 +19,14 @@ from spinbench.cli.arguments import (
     Set,
     SuiteArgument,
 )
+from spinbench.reporting.comparison import Comparison
+from spinbench.reporting.formats import aligned, paragraph
+from spinbench.reporting.lineup import lineups_of
+from spinbench.reporting.tables import render
+from spinbench.suite.flags import parse_assignments, parse_selection
 
 if TYPE_CHECKING:
-    from spinbench.run.session import Session
+    from spinbench.runner.session import Session
 
 _RESUME = "Stopped. Repeat the command to resume from the last epoch."
 _REJOIN = "Stopped watching. Submitted jobs go on: repeat the command to follow or resume them."
@@ -62,11 +68,7 @@ def run(
 ) -> None:
     """Run a suite and print its results. Repeat the command to resume."""
     try:
-        from spinbench.results.formats import paragraph, render
-        from spinbench.results.layout import conclusion
-        from spinbench.results.lineup import lineups_of
-        from spinbench.results.pairing import compare_lineup
-        from spinbench.run.start import Resources, launch
+        from spinbench.runner.start import Resources, launch
 
         session = _open_session(suite, out, data, only, assignments, epochs, limit, plugins)
         resources = Resources(device, jobs, compiled, executor, machine)
@@ -75,45 +77,47 @@ def run(
         print(_REJOIN if executor == "slurm" else _RESUME, file=sys.stderr)
         raise typer.Exit(130) from None
     print(render(rows, "table"))
-    comparisons = (compare_lineup(one, "nll", one.usual_reference) for one in lineups_of(rows))
-    if sentences := list(filter(None, map(conclusion, comparisons))):
+    if sentences := [text for one in lineups_of(rows) if (text := Comparison(one).conclusion())]:
         print("", *map(paragraph, sentences), sep="\n")
     if not all(row.ok for row in rows):
         raise typer.Exit(1)
 
 
-def plan(
-    suite: SuiteArgument,
-    out: Out = None,
-    data: Data = None,
-    only: Only = None,
-    assignments: Set = None,
-    epochs: Epochs = None,
-    limit: Limit = None,
-    plugins: Plugins = None,
-) -> None:
+def _describing(describe: Callable[["Session"], str]) -> Callable[..., None]:
+    """A command that takes a suite as `run` does, and prints something about it."""
+
+    def command(
+        suite: SuiteArgument,
+        out: Out = None,
+        data: Data = None,
+        only: Only = None,
+        assignments: Set = None,
+        epochs: Epochs = None,
+        limit: Limit = None,
+        plugins: Plugins = None,
+    ) -> None:
+        print(describe(_open_session(suite, out, data, only, assignments, epochs, limit, plugins)))
+
+    command.__name__, command.__doc__ = describe.__name__, describe.__doc__
+    return command
+
+
+@_describing
+def plan(session: "Session") -> str:
     """Show what would run, what is shared and what is cached."""
     from spinbench.cli.listings import describe_plan
 
-    session = _open_session(suite, out, data, only, assignments, epochs, limit, plugins)
-    print(describe_plan(session))
+    return describe_plan(session)
 
 
-def prepare(
-    suite: SuiteArgument,
-    out: Out = None,
-    data: Data = None,
-    only: Only = None,
-    assignments: Set = None,
-    epochs: Epochs = None,
-    limit: Limit = None,
-    plugins: Plugins = None,
-) -> None:
+@_describing
+def prepare(session: "Session") -> str:
     """Fetch and check a suite's data, so that it can then run offline."""
-    from spinbench.cli.listings import describe_splits
-
-    session = _open_session(suite, out, data, only, assignments, epochs, limit, plugins)
-    print(describe_splits(session.prepare()))
+    body = [
+        [f"{s.task}: {s.split}", f"{s.rows}{' (partial)' * s.partial}", s.fingerprint[:16]]
+        for s in session.prepare()
+    ]
+    return "\n".join(aligned(["split", "rows", "fingerprint"], body))
 
 
 def _open_session(
@@ -126,8 +130,7 @@ def _open_session(
     limit: int | None,
     plugins: list[Path] | None,
 ) -> "Session":
-    from spinbench.run.session import Request, Session
-    from spinbench.suite.flags import parse_assignments, parse_selection
+    from spinbench.runner.session import Request, Session
 
     selection, overrides = parse_selection(only or ()), parse_assignments(assignments or ())
     # Absolute, since a Slurm job's setup lines may change its working folder.

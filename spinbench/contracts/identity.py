@@ -10,13 +10,15 @@ from pathlib import Path
 from types import ModuleType
 from weakref import WeakKeyDictionary
 
-from spinbench.contracts.local_modules import SOURCE_ATTRIBUTE, find_local_modules
+from spinbench.contracts.live_code import describe_class
+from spinbench.contracts.local_modules import (
+    IMPORTS_ATTRIBUTE,
+    SOURCE_ATTRIBUTE,
+    find_local_modules,
+)
 from spinbench.contracts.plugin import Plugin
 from spinbench.errors import InputError
 from spinbench.hashing import digest
-
-IMPORTS_ATTRIBUTE = "__spinbench_imports__"
-"""On the module of a plugin file: the local modules that it imports, as they were then."""
 
 _versions: WeakKeyDictionary[type[Plugin], str] = WeakKeyDictionary()
 
@@ -109,8 +111,6 @@ def _class_digest(plugin: type[Plugin]) -> str:
     module = sys.modules.get(plugin.__module__)
     source = _source(module)
     if module is None or source is None or _is_made_at_run_time(plugin, module):
-        from spinbench.contracts.live_code import describe_class
-
         return f"code-{digest(describe_class(plugin))[:16]}"
     code = _code_digest(module, source, keep=plugin.__name__)
     return f"source-{digest([plugin.__qualname__, code])[:16]}"

@@ -15,8 +15,13 @@ from importlib.util import decode_source, resolve_name
 from pathlib import Path
 from types import ModuleType
 
+from spinbench.errors import InputError, summarize
+from spinbench.hashing import digest
+
 SOURCE_ATTRIBUTE = "__spinbench_source__"
 """On a module that was run from its text here: that text."""
+IMPORTS_ATTRIBUTE = "__spinbench_imports__"
+"""On the module of a plugin file: the local modules that it imports, as they were then."""
 
 # Not the user's own, even in an editable install.
 _NEVER_LOCAL = {"__main__", "spinbench", "spinbench_plugins", "torch", *sys.stdlib_module_names}
@@ -62,7 +67,26 @@ def find_local_modules(
     return found
 
 
-def serve_local_modules(modules: Mapping[str, LocalModule], folder: Path) -> None:
+def import_file(path: Path) -> ModuleType:
+    """A plugin file as a module, which keeps its own text and that of its local imports."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such plugin file. Correct its path.")
+    try:
+        source = decode_source(path.read_bytes())
+        imports = find_local_modules(source, path.parent)
+        _serve_local_modules(imports, path.parent)
+        module = ModuleType(f"spinbench_local_{digest([str(path), source])[:16]}")
+        vars(module)[IMPORTS_ATTRIBUTE] = imports
+        sys.modules[module.__name__] = module
+        _run_source(module, source, path)
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"{path}: cannot be imported ({summarize(error)}). Fix it, or drop it from `plugins`."
+        ) from error
+    return module
+
+
+def _serve_local_modules(modules: Mapping[str, LocalModule], folder: Path) -> None:
     """Make later imports run these very texts, so that what runs is what was hashed.
 
     Copies imported before an edit are forgotten. One that the user's program imported from
@@ -88,7 +112,7 @@ def serve_local_modules(modules: Mapping[str, LocalModule], folder: Path) -> Non
         sys.meta_path.insert(0, _IMPORTER)
 
 
-def run_source(module: ModuleType, source: str, path: Path) -> None:
+def _run_source(module: ModuleType, source: str, path: Path) -> None:
     """Not through cached bytecode, which misses an edit made within the same second."""
     module.__file__ = str(path)
     vars(module)[SOURCE_ATTRIBUTE] = source
@@ -113,7 +137,7 @@ class _Importer(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         local = self.modules[module.__name__]
-        run_source(module, local.source, local.path)
+        _run_source(module, local.source, local.path)
 
 
 _IMPORTER = _Importer()

@@ -23,7 +23,7 @@ class FitSetup:
     prior: Prior | None
     network: Callable[[NetworkName], nn.Module]
     """A new copy of an untrained network, or of one that the method or its prior `needs`."""
-    data: DataInfo | None = None
+    data: DataInfo
     rows: int | None = None
     """For `check_setup`: the number of training rows."""
 

@@ -2,32 +2,44 @@
 
 import inspect
 import logging
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import entry_points
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import pluggy
 
-from spinbench.contracts import hooks
-from spinbench.contracts.identity import is_built_in, module_version, named_files, plugin_version
-from spinbench.contracts.newer_names import NEWER_BUILT_INS
+from spinbench.contracts import plugin as hooks
+from spinbench.contracts.identity import (
+    is_built_in,
+    module_version,
+    named_files,
+    plugin_version,
+    renew_version,
+)
+from spinbench.contracts.local_modules import IMPORTS_ATTRIBUTE, import_file
+from spinbench.contracts.method import Method
+from spinbench.contracts.model import Model
 from spinbench.contracts.options import Place, parse_options, show
 from spinbench.contracts.plugin import Plugin
 from spinbench.contracts.prior import Prior
-from spinbench.contracts.sources import (
-    KINDS,
-    EntryPoints,
-    GivenClasses,
-    LocalFile,
-    Offer,
-    offer_class,
-)
+from spinbench.contracts.pruner import Pruner
+from spinbench.contracts.task import Task
 from spinbench.errors import InputError, suggest, summarize
 
+KINDS: dict[str, type[Plugin]] = {
+    "prior": Prior,
+    "pruner": Pruner,
+    "model": Model,
+    "task": Task,
+    "method": Method,
+}
 PluginSource: TypeAlias = str | Path | type[Plugin]
 """A Python file of plugins, or one plugin's class."""
 PluginT = TypeVar("PluginT", bound=Plugin, covariant=True)
@@ -84,26 +96,47 @@ def spell_options(options: Mapping[str, Any]) -> list[str]:
     ]
 
 
+class _Offer(NamedTuple):
+    """A plugin that is known by name, and perhaps not imported yet."""
+
+    origin: str
+    """The distribution, file or module that it comes from."""
+    load: Callable[[], Any]
+
+
 class Registry:
     """Every plugin that a suite can name: the installed ones, and those of `plugins`."""
 
     def __init__(self, plugins: Iterable[PluginSource] = ()) -> None:
-        files, classes = _files_and_classes(plugins)
         self.broken_hooks: dict[str, str] = {}
         self._manager = pluggy.PluginManager("spinbench")
         self._manager.add_hookspecs(hooks)
-        self._manager.register(EntryPoints())
         self._register_installed_hooks()
+        self._offers: dict[tuple[str, str], list[_Offer]] = {}
         self._imported_from: dict[str, Path] = {}
-        for path in files:
-            self._register_file(path)
-        self._manager.register(GivenClasses(classes))
-        self._offers: dict[tuple[str, str], list[Offer]] = {}
-        for offered in self._manager.hook.spinbench_plugins():
-            for item in offered:
-                offer = item if isinstance(item, Offer) else offer_class(*item)
-                self._offers.setdefault((offer.kind, offer.name), []).append(offer)
-        self._hidden_built_ins = self._hide_newer_built_ins()
+        # Reading a distribution's name parses all of its metadata.
+        installed, name_of = entry_points(), cache(attrgetter("name"))
+        for kind in KINDS:
+            for entry in installed.select(group=f"spinbench.{kind}s"):
+                offer = _Offer(name_of(entry.dist) if entry.dist else entry.module, entry.load)
+                self._offers.setdefault((kind, entry.name), []).append(offer)
+        sources = (s if isinstance(s, type) else Path(s).expanduser().resolve() for s in plugins)
+        for source in dict.fromkeys(sources):
+            if isinstance(source, Path):
+                self._add_file(source)
+            else:
+                self._add_class(_kebab_case(source.__name__), source)
+                renew_version(source)
+        for name, plugin in chain.from_iterable(self.hook.spinbench_plugins()):
+            self._add_class(name, plugin)
+
+    def origins(self, kind: str, name: str) -> list[str]:
+        return sorted(offer.origin for offer in self._offers[kind, name])
+
+    def set_built_in_aside(self, kind: str, name: str) -> None:
+        """For a stored row whose own plugin has a name that a built-in one has taken since."""
+        if own := [offer for offer in self._offers[kind, name] if offer.origin != "spinbench"]:
+            self._offers[kind, name] = own
 
     @property
     def hook(self) -> pluggy.HookRelay:
@@ -117,9 +150,6 @@ class Registry:
     def names(self, kind: str) -> list[str]:
         return sorted(name for offered_kind, name in self._offers if offered_kind == kind)
 
-    def origins(self, kind: str, name: str) -> list[str]:
-        return sorted(offer.origin for offer in self._offers[kind, name])
-
     def plugin_class(self, kind: str, name: str, place: Place) -> type[Plugin]:
         """Import one plugin. Whatever is wrong with it is reported against its name."""
         if (kind, name) not in self._offers:
@@ -128,11 +158,6 @@ class Registry:
         if rivals:
             both = " and ".join(self.origins(kind, name))
             place.fail(f"the {kind} '{name}' comes from both {both}. Rename or remove one.")
-        if (kind, name) in self._hidden_built_ins:
-            self._hidden_built_ins.remove((kind, name))
-            _log.warning(
-                "Using the %s '%s' from %s, not the built-in one.", kind, name, offer.origin
-            )
         try:
             loaded: type[Plugin] = offer.load()
             _check_contract(loaded, KINDS[kind])
@@ -151,15 +176,33 @@ class Registry:
         finally:
             registry_in_use.reset(token)
 
-    def _hide_newer_built_ins(self) -> set[tuple[str, str]]:
-        """Drop those whose name a user's plugin has, and return their kinds and names."""
-        hidden = set()
-        for key in NEWER_BUILT_INS & self._offers.keys():
-            theirs = [offer for offer in self._offers[key] if offer.origin != "spinbench"]
-            if 0 < len(theirs) < len(self._offers[key]):
-                self._offers[key] = theirs
-                hidden.add(key)
-        return hidden
+    def _add_class(self, name: str, plugin: Any, origin: str | None = None) -> None:
+        kinds = [k for k in KINDS if isinstance(plugin, type) and issubclass(plugin, KINDS[k])]
+        if not kinds:
+            raise InputError(
+                f"The plugin '{name}' must subclass Prior, Pruner, Model, Task or Method."
+            )
+        offer = _Offer(origin or plugin.__module__, lambda: plugin)
+        self._offers.setdefault((kinds[0], name), []).append(offer)
+
+    def _add_file(self, path: Path) -> None:
+        """Its hooks, and each public class in it: `MyPrior` under `my-prior`."""
+        module = import_file(path)
+        for name, local in vars(module)[IMPORTS_ATTRIBUTE].items():
+            if (other := self._imported_from.setdefault(name, local.path)) != local.path:
+                raise InputError(
+                    f"{path}: imports '{name}' from {local.path}, and another plugin file imports "
+                    f"it from {other}. Rename one of the two."
+                )
+        for name, value in inspect.getmembers(module, inspect.isclass):
+            is_own = value.__module__ == module.__name__ and not name.startswith("_")
+            if is_own and issubclass(value, Plugin):
+                self._add_class(_kebab_case(name), value, str(path))
+        try:
+            self._manager.register(module)
+            self._manager.check_pending()
+        except pluggy.PluginValidationError as error:
+            raise InputError(f"{path}: a hook is wrong ({summarize(error)}). Fix it.") from error
 
     def _register_installed_hooks(self) -> None:
         for entry in entry_points(group="spinbench.hooks"):
@@ -170,33 +213,6 @@ class Registry:
                     self._manager.unregister(name=entry.name)
                 self.broken_hooks[entry.name] = summarize(error)
                 _log.warning("Skipping the broken hooks '%s' (%s).", entry.name, summarize(error))
-
-    def _register_file(self, path: Path) -> None:
-        file = LocalFile(path)
-        for name, module in file.imports.items():
-            if (other := self._imported_from.setdefault(name, module.path)) != module.path:
-                raise InputError(
-                    f"{path}: imports '{name}' from {module.path}, and another plugin file imports "
-                    f"it from {other}. Rename one of the two."
-                )
-        self._manager.register(file)
-        try:
-            self._manager.register(file.module)
-            self._manager.check_pending()
-        except pluggy.PluginValidationError as error:
-            raise InputError(f"{path}: a hook is wrong ({summarize(error)}). Fix it.") from error
-
-
-def _files_and_classes(plugins: Iterable[PluginSource]) -> tuple[list[Path], list[type[Plugin]]]:
-    files, classes = [], []
-    for source in plugins:
-        if isinstance(source, type):
-            classes.append(source)
-        elif isinstance(source, str | Path):
-            files.append(Path(source).expanduser().resolve())
-        else:
-            raise InputError(f"plugins: takes plugin classes and Python files, not {source!r}.")
-    return list(dict.fromkeys(files)), list(dict.fromkeys(classes))
 
 
 def _check_contract(loaded: object, base: type[Plugin]) -> None:
@@ -212,3 +228,7 @@ def _check_contract(loaded: object, base: type[Plugin]) -> None:
             raise TypeError("it defines neither log_prob nor kl, nor a joint_log_prob")
         if loaded.needs not in (None, "dense", "pruned"):
             raise TypeError("its `needs` must be None, 'dense' or 'pruned'")
+
+
+def _kebab_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", name).lower()

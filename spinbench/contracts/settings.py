@@ -1,11 +1,10 @@
 """The tables of a suite. A default here holds unless a protocol or a recipe says otherwise.
 
-A key that was added after the first release is left out of dumps at its default, so that the stages
-stored without it keep their keys.
+Give a new key its default by `added`, so that stored stages keep their keys and entries their ids.
 """
 
 from itertools import pairwise
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     Field,
@@ -28,6 +27,11 @@ SHIFTS: tuple[Shift, ...] = get_args(Shift)
 SEVERITIES = (1, 2, 3, 4, 5)
 
 
+def added(default: Any) -> Any:
+    """The default of a key that the first release lacked. At that value, dumps leave it out."""
+    return Field(default=default, exclude_if=lambda value: value == default)
+
+
 class TrainingSettings(Options):
     """How a network is trained: the table `[finetune]`, and the base of `[dense]` and `[fit]`."""
 
@@ -45,14 +49,10 @@ class TrainingSettings(Options):
     cutmix: NonNegativeFloat = 0.0
     mix_probability: Chance = 0.5
     erase: Chance = 0.0
-    passes: PositiveInt = Field(default=1, exclude_if=lambda passes: passes == 1)
-    layers: Annotated[list[str], Field(min_length=1)] | None = Field(
-        default=None, exclude_if=lambda layers: layers is None
-    )
-    freeze: bool = Field(default=False, exclude_if=lambda freeze: not freeze)
-    noise: Literal["training", "validation"] = Field(
-        default="training", exclude_if=lambda source: source == "training"
-    )
+    passes: PositiveInt = added(1)
+    layers: Annotated[list[str], Field(min_length=1)] | None = added(None)
+    freeze: bool = added(False)
+    noise: Literal["training", "validation"] = added("training")
 
 
 class DenseSettings(TrainingSettings):
@@ -68,7 +68,7 @@ class FitSettings(TrainingSettings):
     scale_lr: PositiveFloat | None = None
     kl: Literal["sum", "tensor-mean"] = "sum"
     kl_weight: NonNegativeFloat = 1.0
-    kl_warmup: Share = Field(default=0.0, exclude_if=lambda share: share == 0)
+    kl_warmup: Share = added(0.0)
     start: Literal["dense", "random"] = "dense"
     init_std: PositiveFloat = 0.01
     batch_norm: Literal["running", "per-draw"] = "running"
@@ -116,19 +116,12 @@ class EvaluateSettings(Options):
     batch_size: PositiveInt | None = None
 
 
-class Settings(Options):
-    """All the settings of an experiment, with every default filled in."""
+class GeneralSettings(Options):
+    """The settings that stand in no table."""
 
-    precision: Precision
-    dense: DenseSettings
-    finetune: TrainingSettings
-    fit: FitSettings
-    prune: PruneSettings
-    inputs: InputSettings
-    augment: AugmentSettings
-    evaluate: EvaluateSettings
-    train_share: TrainShare = Field(default=1.0, exclude_if=lambda share: share == 1)
-    shifts: list[Shift] = Field(default=[], exclude_if=lambda shifts: not shifts)
+    precision: Precision = "float32"
+    train_share: TrainShare = added(1.0)
+    shifts: list[Shift] = added([])
 
     @field_validator("shifts")
     @classmethod
@@ -136,12 +129,20 @@ class Settings(Options):
         return [shift for shift in SHIFTS if shift in shifts]
 
 
-TABLES: dict[str, type[Options]] = {
-    "dense": DenseSettings,
-    "finetune": TrainingSettings,
-    "fit": FitSettings,
-    "prune": PruneSettings,
-    "inputs": InputSettings,
-    "augment": AugmentSettings,
-    "evaluate": EvaluateSettings,
+class Settings(GeneralSettings):
+    """All the settings of an experiment, with every default filled in."""
+
+    dense: DenseSettings
+    finetune: TrainingSettings
+    fit: FitSettings
+    prune: PruneSettings
+    inputs: InputSettings
+    augment: AugmentSettings
+    evaluate: EvaluateSettings
+
+
+TABLES: dict[str, Any] = {
+    name: field.annotation
+    for name, field in Settings.model_fields.items()
+    if name not in GeneralSettings.model_fields
 }

@@ -55,21 +55,19 @@ class Weights:
     """The weights and biases that are Bayesian, laid end to end. Iterating yields each tensor."""
 
     values: Tensor
-    is_bias: Tensor
-    names: tuple[str, ...]
-    shapes: tuple[torch.Size, ...]
-    tensors: tuple[WeightTensor, ...] = ()
+    tensors: tuple[WeightTensor, ...]
 
-    def __post_init__(self) -> None:
-        if self.tensors:
-            return
-        # Made by hand, without any layers: the shapes are taken to follow torch's convention.
-        tensors, start = [], 0
-        for name, shape in zip(self.names, self.shapes, strict=True):
-            kind: LayerKind = "convolution" if len(shape) > 2 else "linear"
-            place = slice(start, start := start + shape.numel())
-            tensors.append(WeightTensor(name, place, shape, kind, is_bias=len(shape) < 2))
-        object.__setattr__(self, "tensors", tuple(tensors))
+    @property
+    def is_bias(self) -> Tensor:
+        return self.spread(tensor.is_bias for tensor in self)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(tensor.name for tensor in self)
+
+    @property
+    def shapes(self) -> tuple[torch.Size, ...]:
+        return tuple(tensor.shape for tensor in self)
 
     def __iter__(self) -> Iterator[WeightTensor]:
         return iter(self.tensors)

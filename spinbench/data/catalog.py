@@ -122,20 +122,15 @@ class Catalog:
         """The data as a model sees them, after any resizing."""
         return _resized(splits.info_of(self.get(ref)), inputs)
 
-    def expected(self, ref: SplitRef, inputs: InputSettings) -> tuple[DataInfo, int] | None:
-        """A forecast of a split's `info` and rows, from its task's word. It reads nothing."""
+    def expected(self, ref: SplitRef, inputs: InputSettings) -> tuple[DataInfo, int]:
+        """A training split's `info` and rows. If that would download, the task's word."""
         size = ref.task.plugin.expected_size()
-        source = ref.ood.plugin.expected_size() if ref.ood else size
-        if size is None or source is None:
-            return None
-        held_out = splits.validation_rows(source.train_rows)
-        rows = {
-            "train": source.train_rows - held_out,
-            "validation": held_out,
-            "test": source.test_rows,
-        }[ref.part]
-        rows = min(rows, ref.limit or rows)
-        return _resized(size.info, inputs), splits.rows_in_share(rows, ref.share)
+        if size is None or locate(ref.task, self._root, self._suite_folder).folder:
+            return self.info(ref, inputs), len(self.get(ref).inputs)
+        rows = size.train_rows - splits.validation_rows(size.train_rows)
+        return _resized(size.info, inputs), splits.rows_in_share(
+            min(rows, ref.limit or rows), ref.share
+        )
 
     def summary(self, ref: SplitRef) -> SplitRecord:
         """What the run folder records about a split. It also shows the task's notes, once."""

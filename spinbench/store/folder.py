@@ -32,6 +32,9 @@ class RunFolder:
 
     path: Path
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path).expanduser())
+
     def create(self) -> None:
         try:
             (self.path / "stages").mkdir(parents=True, exist_ok=True)

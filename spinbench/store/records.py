@@ -117,7 +117,7 @@ class FitResult(Record):
     data_dependent: bool = False
     """True if the prior has parameters without a hyperprior, on the network that was fitted."""
     model_outputs: list[float] = []
-    """What a user's model computed from fixed weights and inputs. See `execution/probe.py`."""
+    """What a user's model computed from fixed weights and inputs. See `runner/models.py`."""
 
     @property
     def columns(self) -> dict[str, float | None]:

@@ -10,7 +10,7 @@ from spinbench.contracts.model import Model
 from spinbench.contracts.options import Place
 from spinbench.contracts.pruner import Pruner
 from spinbench.contracts.registry import Choice, Registry, spell_options
-from spinbench.contracts.settings import TABLES, Settings
+from spinbench.contracts.settings import TABLES, GeneralSettings, Settings
 from spinbench.contracts.task import Task
 from spinbench.suite.checkpoint import Checkpoint
 from spinbench.suite.entries import (
@@ -81,7 +81,7 @@ class Benchmark:
             self._task, tuple(last_value(self._levels, "seeds")[0]), _settings(self._recipes)
         )
         self.title = f"{self._task.title} / {self._model.title} / {self._protocol}"
-        self.variant = variant_words(grid_point, last_value(self._levels, "train_share")[0])
+        self.variant = variant_words(grid_point, _settings(self._levels).train_share)
         if self.variant:
             self.title += f" / {self.variant}"
 
@@ -237,7 +237,12 @@ def _settings(levels: Sequence[Level]) -> Settings:
     inherited = {key: value for key, value in tables["dense"].items() if key != "checkpoint"}
     inherited["final_lr"] = tables["finetune"]["lr"] / FINETUNE_DECAY
     tables["finetune"] = {**inherited, **tables["finetune"]}
-    others = {key: last_value(levels, key)[0] for key in Settings.model_fields if key not in TABLES}
+    others = {
+        k: v
+        for level in levels
+        for k, v in level.values.items()
+        if k in GeneralSettings.model_fields
+    }
     return Settings.model_validate({**tables, **others}, strict=False)
 
 

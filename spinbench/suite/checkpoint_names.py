@@ -5,12 +5,11 @@ The message of an InputError raised here continues a sentence that begins with t
 
 import copy
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
 from spinbench.errors import InputError
-from spinbench.suite.checkpoint_file import SavedWeights
 
 Tensors = Mapping[str, Tensor]
 
@@ -18,6 +17,17 @@ Tensors = Mapping[str, Tensor]
 _ROLES = {"weight", "bias", "running_mean", "running_var"}
 # BatchNorm's count of batches, which old files lack and predictions do not use.
 _COUNTER = "num_batches_tracked"
+
+
+@dataclass(frozen=True)
+class SavedWeights:
+    """The tensors of a checkpoint, by name."""
+
+    tensors: Mapping[str, Tensor]
+    in_layer_order: bool
+    """False for safetensors, which sorts its tensors by name."""
+    notes: tuple[str, ...] = ()
+    """What was done to find and match them, for the user to check."""
 
 
 def match_weights(saved: SavedWeights, model: nn.Module) -> SavedWeights:

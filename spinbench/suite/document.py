@@ -11,15 +11,15 @@ from spinbench.contracts.text import read_text
 from spinbench.errors import InputError, suggest
 from spinbench.suite.limits import MOST_BYTES, MOST_STAGES, refuse_too_deep
 
-_PACKAGE = Path(__file__).resolve().parent.parent
+
+def shipped(name: str) -> Path:
+    """The folder `suites` or `leaderboard`: the wheel's, or an editable install's."""
+    package = Path(__file__).resolve().parent.parent
+    return package / f"_{name}" if (package / f"_{name}").is_dir() else package.parent / name
 
 
 def bundled_suites() -> dict[str, Path]:
-    """The suites in the wheel, or in the checkout under an editable install."""
-    folder = _PACKAGE / "_suites"
-    if not folder.is_dir():
-        folder = _PACKAGE.parent / "suites"
-    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+    return {path.stem: path for path in sorted(shipped("suites").glob("*.toml"))}
 
 
 def find_suite(reference: str | Path) -> Path:

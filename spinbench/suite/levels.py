@@ -11,24 +11,21 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 
 from spinbench.contracts.options import Options, Place, parse_options, show
-from spinbench.contracts.settings import TABLES, Precision, Shift, TrainShare
+from spinbench.contracts.settings import TABLES, GeneralSettings
 from spinbench.errors import suggest
 from spinbench.suite.limits import refuse_too_large
 from spinbench.suite.protocols import PROTOCOLS
 
 
-class BenchmarkKeys(Options):
+class BenchmarkKeys(GeneralSettings):
     """The keys of a benchmark, which the top of a suite may set for all of them."""
 
     protocol: str | None = None
-    precision: Precision | None = None
     seeds: list[Annotated[int, Field(ge=0)]] | None = None
     task: Any = None
     model: Any = None
     pruner: Any = None
     ood: list[Any] | None = None
-    shifts: list[Shift] | None = None
-    train_share: TrainShare | None = None
     priors: list[Any] | None = None
     methods: list[Any] | None = None
     baselines: list[Any] | None = None

@@ -5,15 +5,12 @@ from typing import Any
 
 DEFAULTS: dict[str, Any] = {
     "protocol": "elbo",
-    "precision": "float32",
     "seeds": [0],
     "pruner": "magnitude",
     "priors": [],
     "methods": ["mean-field"],
     "baselines": [],
     "ood": [],
-    "shifts": [],
-    "train_share": 1.0,
     "finetune": {"lr": 0.001, "weight_decay": 0.0, "keep": "best"},
 }
 

@@ -17,11 +17,10 @@ from spinbench.errors import InputError
 from spinbench.suite.benchmark import DEFAULT_LEVEL, Benchmark
 from spinbench.suite.document import as_document, find_suite, read_document
 from spinbench.suite.experiment import Experiment
-from spinbench.suite.flags import find_file, flag_levels
+from spinbench.suite.flags import find_file, flag_levels, select
 from spinbench.suite.grids import BenchmarkGrid, combinations, leaves, read_benchmark_grid
 from spinbench.suite.levels import Level, SuiteKeys, check_level, last_value, merged_table
 from spinbench.suite.limits import MOST_BENCHMARKS, MOST_STAGES
-from spinbench.suite.selection import select
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,7 @@ from spinbench.bayes.layout import kind_of
 from spinbench.errors import GraphCaptureError, InputError, summarize
 from spinbench.store.files import is_locked
 from spinbench.torch_private import compile_cache, compile_graph
-from spinbench.training.purity import Watch
-from spinbench.training.python_state import is_library, python_state
+from spinbench.training.purity import Watch, is_library, python_state
 from spinbench.training.step import Step
 from spinbench.training.tracing import trace
 

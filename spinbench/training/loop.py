@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from spinbench.bayes.network import BayesianNetwork
 from spinbench.bayes.selection import freeze_outside
+from spinbench.bayes.task_network import TaskNetwork
 from spinbench.contracts.method import Update
-from spinbench.contracts.wrapper import ModelWrapper
 from spinbench.data.batches import TrainingBatches
 from spinbench.errors import DivergenceError
 from spinbench.hashing import derive_seed
@@ -226,7 +226,7 @@ def _model_names(names: Iterable[str]) -> set[str]:
 
 def _freeze_plain_networks(module: nn.Module, layers: list[str]) -> None:
     """A Bayesian network has frozen its own layers when it was built."""
-    if isinstance(module, ModelWrapper):
+    if isinstance(module, TaskNetwork):
         freeze_outside(module, layers)
     elif not isinstance(module, BayesianNetwork):
         for child in module.children():

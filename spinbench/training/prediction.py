@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spinbench.bayes.network import evaluating
+from spinbench.bayes.sampling import evaluating
 from spinbench.data.batches import Batch, DeviceSplit
 from spinbench.metrics.draws import Block, SplitDraws
-from spinbench.training.folding import folding_batch_norm
 from spinbench.training.memory import explaining_out_of_memory
 
 # The outputs that one pass over the draws may collect: 64 MB, and all of CIFAR-10's at 30 draws.
@@ -74,9 +73,8 @@ class Predictor:
         with self._predicting():
             seed_generators(self.seed, device)
             for draw in self.draws():
-                with folding_batch_norm(self.module):
-                    for collected, batches in zip(outputs, sources, strict=True):
-                        collected.append(torch.cat([draw(x) for x, _ in batches()]).cpu())
+                for collected, batches in zip(outputs, sources, strict=True):
+                    collected.append(torch.cat([draw(x) for x, _ in batches()]).cpu())
         return [torch.stack(collected) for collected in outputs]
 
     def _draw_by_draw(self, split: DeviceSplit) -> Iterator[tuple[Iterator[Tensor], Tensor]]:
@@ -90,7 +88,7 @@ class Predictor:
             yield from self.draws()
 
     def _apply(self, inputs: Tensor, draw: Callable[[Tensor], Tensor]) -> Tensor:
-        with self._predicting(), folding_batch_norm(self.module):
+        with self._predicting():
             return draw(inputs)
 
     @contextmanager

@@ -7,18 +7,18 @@ anything else is not compiled. That is slower, and never wrong.
 
 import builtins
 import dis
+import pickle
+import random
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
-
-from spinbench.training.python_state import is_library, python_state
+from torch import Tensor, nn
 
 _CONSTANTS = (int, float, complex, str, range, slice, type(None), type(...), np.number, np.ufunc)
 _TORCH_CONSTANTS = (torch.dtype, torch.device, torch.memory_format, torch.finfo)
@@ -36,6 +36,18 @@ _PURE_FUNCTIONS = (torch.autograd.grad, torch.einsum, torch.vmap)
 _LOCAL_WRITES = ("STORE_FAST", "DELETE_FAST", "STORE_DEREF")
 # Through these, a tensor can be read or changed without an operation that a trace would see.
 _BACK_DOORS = {"data", "grad", "data_ptr", "_version", "untyped_storage"}
+_LIBRARIES = {
+    "numpy",
+    "pydantic",
+    "segmentation_models_pytorch",
+    "spinbench",
+    "spinbench_plugins",
+    "timm",
+    "typing_extensions",
+    "torch",
+    "transformers",
+}
+_BY_CONTENT = (np.ndarray, np.generic, np.random.Generator, np.random.RandomState, random.Random)
 
 
 class Watch:
@@ -179,3 +191,56 @@ def _attributes(value: object, names: set[str]) -> Iterator[object]:
     yield from (table[name] for table in tables for name in names & table.keys())
     if isinstance(value, nn.Module):
         yield from value.children()
+
+
+def python_state(roots: Iterable[object]) -> list[object]:
+    """Compares equal to a later call's result unless a counter, a cache or a generator has moved.
+
+    It follows attributes, containers and closures.
+    """
+    state: list[object] = [random.getstate(), pickle.dumps(np.random.get_state())]
+    pending, seen = list(roots), set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, int | float | str | None):
+            state.append(repr(value))
+        elif isinstance(value, Tensor):
+            state.append((id(value), value.is_sparse or value.data_ptr()))
+        elif isinstance(value, _BY_CONTENT):
+            state.append(pickle.dumps(value))
+        elif id(value) not in seen:
+            seen.add(id(value))
+            parts = list(_parts_of(value))
+            state.append(len(parts))
+            pending += parts
+    return state
+
+
+def _parts_of(value: object) -> Iterable[object]:
+    if isinstance(value, Mapping):
+        return value.values()
+    if isinstance(value, list | tuple | set | frozenset):
+        return value
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
+    if isinstance(value, MethodType):
+        return value.__self__, value.__func__
+    if isinstance(value, FunctionType):
+        enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
+        return [*enclosed, value.__defaults__, value.__kwdefaults__, vars(value)]
+    if isinstance(value, ModuleType):
+        return ()
+    if isinstance(value, type):
+        own = {} if is_library(value.__module__) else vars(value)
+        return [*(each for name, each in own.items() if not name.startswith("__")), value.__bases__]
+    attributes = getattr(value, "__dict__", {})
+    if isinstance(value, nn.Module):
+        # By name, as lending a weight takes it out of the layer and puts it back last.
+        attributes = dict(sorted(attributes.items()))
+    return [*attributes.values(), getattr(value, "__pydantic_private__", None), type(value)]
+
+
+def is_library(module: object) -> bool:
+    """Whether the module of this name is spinbench's, or one that it is built on."""
+    package = str(module).partition(".")[0]
+    return package in _LIBRARIES or package in sys.stdlib_module_names

@@ -1,7 +1,11 @@
-"""One training step, in two forms: as written, and as tensor operations that can be compiled."""
+"""One training step, in two forms: as written, and as tensor operations that can be compiled.
+
+A call is step `number`, counted from 0, and returns the batch's mean NLL and its penalty.
+`schedule` has a row for each step, with all that differs from one to the next. `traceable` is the
+same step given that row, after an ordinary call. `python_objects` is what spinbench did not write.
+"""
 
 from collections.abc import Callable
-from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -10,22 +14,6 @@ from spinbench.bayes.network import BayesianNetwork, sharing_stds
 from spinbench.contracts.method import Update
 from spinbench.metrics.likelihoods import Likelihood
 from spinbench.training.optimizer import ScheduledOptimizer
-
-
-class Step(Protocol):
-    """Moves a module by one batch, and returns the batch's mean NLL and its penalty."""
-
-    def __call__(self, inputs: Tensor, targets: Tensor, number: int) -> Tensor:
-        """Step `number`, counted from 0."""
-
-    def schedule(self, numbers: range) -> Tensor:
-        """A row for each of these steps, with all that differs from one step to the next."""
-
-    def traceable(self, inputs: Tensor, targets: Tensor, scheduled: Tensor) -> Tensor:
-        """The same step, given its row of `schedule`. An ordinary call must have come first."""
-
-    def python_objects(self) -> list[object]:
-        """What a step runs that spinbench did not write."""
 
 
 class GradientStep:
@@ -91,3 +79,6 @@ class MethodStep:
 
     def python_objects(self) -> list[object]:
         return [self._module, self._update]
+
+
+Step = GradientStep | MethodStep

@@ -12,9 +12,8 @@ from torch import nn
 
 import spinbench
 from spinbench.analysis import robustness as perturbations
-from spinbench.analysis.kinds import exhibits_of
 from spinbench.analysis.landscape import filter_normalized
-from spinbench.analysis.study import Effort, open_studies
+from spinbench.analysis.study import Effort, exhibits_of, open_studies
 from spinbench.data.batches import DeviceSplit
 from spinbench.data.splits import limited
 from spinbench.store.folder import RunFolder

@@ -14,7 +14,7 @@ from torch.nn.utils import prune
 from spinbench import DataInfo, InputError
 from spinbench.contracts.options import Place
 from spinbench.suite.checkpoint import Checkpoint
-from spinbench_plugins.models.resnet20 import Resnet20
+from spinbench_plugins.models.convolutional import Resnet20
 from spinbench_plugins.models.vit import Vit
 
 INFO = DataInfo("classification", (3, 8, 8), 3)

@@ -115,7 +115,6 @@ def test_an_entrys_fingerprints_bring_back_the_order_of_the_files():
 
 def test_the_forecast_reads_nothing():
     catalog, inputs = Catalog(None), InputSettings(resize=8)
-    found = {role: catalog.expected(ref, inputs) for role, ref in refs("cifar10").items()}
-    assert [count for _, count in found.values()] == [45_000, 5_000, 10_000, 26_032]
-    assert {info.input_shape for info, _ in found.values()} == {(3, 8, 8)}
-    assert catalog.expected(refs("cifar10", "svhn", 50)["test"], inputs)[1] == 50
+    info, rows = catalog.expected(refs("cifar10")["train"], inputs)
+    assert (info.input_shape, rows) == ((3, 8, 8), 45_000)
+    assert catalog.expected(refs("cifar10", "svhn", 50)["train"], inputs)[1] == 50

@@ -13,7 +13,7 @@ from spinbench import LazyArray, Split
 from spinbench.contracts.options import Place
 from spinbench.contracts.settings import SEVERITIES, SHIFTS
 from spinbench.data import shifts
-from spinbench.run.preflight import check_settings
+from spinbench.runner.preflight import check_settings
 from spinbench.suite.suite import load_suite
 from support.suites import stages, write_suite
 from support.tasks import read

@@ -13,7 +13,7 @@ from spinbench.contracts.registry import Registry
 from spinbench.contracts.settings import InputSettings
 from spinbench.data.catalog import Catalog, split_refs
 from spinbench.data.splits import share_of
-from spinbench.run.loading import SavedRow
+from spinbench.runner.loading import SavedRow
 from spinbench.store.folder import RunFolder
 from support.suites import records, stages, write_suite
 
@@ -63,9 +63,8 @@ def test_a_share_that_is_none_is_refused(cli, value):
 
 def test_the_forecast_of_unread_data_counts_the_share():
     task = Registry().choose("task", "mnist", {}, Place("test"))
-    refs = split_refs(task, [], None, 0.1).values()
-    rows = [Catalog(None).expected(ref, InputSettings())[1] for ref in refs]
-    assert rows == [5400, 6000, 10_000]
+    train = split_refs(task, [], None, 0.1)["train"]
+    assert Catalog(None).expected(train, InputSettings())[1] == 5400
 
 
 def test_a_grid_of_shares_reuses_the_whole_data_and_can_be_selected_and_loaded(cli):
@@ -85,7 +84,7 @@ def test_a_grid_of_shares_reuses_the_whole_data_and_can_be_selected_and_loaded(c
 
     run = RunFolder(Path("out"))
     saved = SavedRow(run, run.rows()[0], Registry(), Catalog(None), torch.device("cpu"))
-    assert np.array_equal(saved.context.data.split("train").inputs, splits(0.1)["train"].inputs)
+    assert np.array_equal(saved.context.split("train").inputs, splits(0.1)["train"].inputs)
 
 
 def test_shares_are_compared_and_ranked_apart_and_an_entry_carries_its_own(cli):

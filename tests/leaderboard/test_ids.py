@@ -6,7 +6,13 @@ import pytest
 
 from spinbench.board.entry import Entry
 from spinbench.board.folder import read_board, read_entry
-from spinbench.contracts.settings import DenseSettings, EvaluateSettings, FitSettings, Settings
+from spinbench.contracts.settings import (
+    DenseSettings,
+    EvaluateSettings,
+    FitSettings,
+    Settings,
+    added,
+)
 from support.boards import made_up_entry, parsed
 from support.suites import ROOT
 
@@ -32,22 +38,22 @@ def test_a_rerun_of_a_format_1_entry_is_the_same_entry(cli, name):
 
 
 class LaterFit(FitSettings):
-    novelty: int = 3
+    novelty: int = added(3)
 
 
 class LaterDense(DenseSettings):
-    novelty: int = 3
+    novelty: int = added(3)
 
 
 class LaterEvaluate(EvaluateSettings):
-    novelty: list[int] = [3]
+    novelty: list[int] = added([3])
 
 
 class LaterSettings(Settings):
     fit: LaterFit
     dense: LaterDense
     evaluate: LaterEvaluate
-    novelty: float = 1.0
+    novelty: float = added(1.0)
 
 
 class LaterEntry(Entry):

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from spinbench.board.corrections import CORRECTIONS
 from spinbench.board.folder import add_entries, read_board
+from spinbench.board.rules import CORRECTIONS
 from spinbench.board.standings import rank_entries
 from spinbench.errors import InputError
-from spinbench.run.plan import NUMERICS
+from spinbench.runner.plan import NUMERICS
 from support.boards import changed, made_up_entry, parsed
 from support.suites import ROOT, write_suite
 
@@ -55,7 +55,7 @@ def test_only_the_entries_that_a_correction_reaches_are_outdated(changes, is_rea
 def test_an_outdated_entry_has_no_rank_and_leaves_its_label_to_its_rerun():
     rerun = entry([0.5, 0.6], NUMERICS, PRUNED | {"settings.finetune.weight_decay": 0.0})
     (table,) = rank_entries([entry([0.3, 0.4], 1), rerun, entry([0.7, 0.8], 1, {}, "other")])
-    shown = [(row.name, row.rank and row.rank.position, row.unranked) for row in table.standings]
+    shown = [(row.label, row.rank and row.rank.position, row.unranked) for row in table.standings]
     assert shown == [("mine", 1, ""), ("other", 2, ""), ("mine (numerics 1)", None, "outdated")]
 
 

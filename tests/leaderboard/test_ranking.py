@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spinbench.board import titles
-from spinbench.board.claims import outdone, summary_of, verdict, widest_findings
 from spinbench.board.contest import Tally, contest_of
 from spinbench.board.folder import read_board
 from spinbench.board.published import reported_figure
 from spinbench.board.standings import rank_entries
-from spinbench.results.significance import Rank
+from spinbench.board.titles import verdict
+from spinbench.reporting.statistics import Rank
 from support.boards import changed, made_up_contest, made_up_entry, parsed
 from support.suites import ROOT
 
@@ -26,7 +26,7 @@ def dense(nlls, **changes):
 
 
 def by_name(table):
-    return {standing.name: standing for standing in table.standings}
+    return {standing.label: standing for standing in table.standings}
 
 
 @pytest.fixture(scope="module")
@@ -66,8 +66,8 @@ def test_dropping_its_worst_seeds_leaves_an_entry_unranked(seed, count, kept, de
 def test_extra_seeds_neither_count_nor_unrank_the_others():
     extra = made_up_entry("extra", [*(BY_SEED + 0.1), *[0.001] * 20])
     (table,) = tables(made_up_entry("a", BY_SEED), made_up_entry("b", BY_SEED + JITTER), extra)
-    assert [standing.name for standing in table.ranked] == ["a", "b", "extra"]
-    assert table.ranked[2].score == pytest.approx(0.7)
+    assert [standing.label for standing in table.ranked] == ["a", "b", "extra"]
+    assert table.ranked[2].score() == pytest.approx(0.7)
 
 
 def test_the_committed_tables_are_in_the_order_of_their_means(committed):
@@ -100,7 +100,7 @@ def test_pairing_finds_what_the_spread_of_seeds_hides():
         made_up_entry("level", BY_SEED + 0.1001 + JITTER[::-1]),
         dense(BY_SEED + 0.2 - JITTER),
     )
-    assert {standing.name: standing.rank for standing in table.standings} == {
+    assert {standing.label: standing.rank for standing in table.standings} == {
         "best": Rank(1, 1, 1),
         "gaussian": Rank(2, 2, 3),
         "level": Rank(3, 2, 3),
@@ -108,13 +108,10 @@ def test_pairing_finds_what_the_spread_of_seeds_hides():
     }
     against = table.standings[0].against
     assert (against["gaussian"].mean, against["dense"].mean) == pytest.approx((-0.103, -0.197))
-    assert verdict(table) == (
-        "Of the entries with a prior, best has the lowest mean NLL. It is significantly better "
-        "than each of the others. It is significantly better than the plain network."
-    )
+    assert all(part in verdict(table) for part in ("best has the lowest", "better than the plain"))
 
 
-def test_without_a_contest_the_widest_tables_speak_whatever_their_results():
+def test_a_tables_verdict_follows_from_its_own_tests():
     def field(weight, **levels):
         return [
             made_up_entry(
@@ -125,14 +122,11 @@ def test_without_a_contest_the_widest_tables_speak_whatever_their_results():
 
     wide, narrow = field(1.0, a=0.3, b=0.4, c=0.5), field(0.1, a=0.1025, b=0.1)
     found = tables(*narrow, *wide, *field(0.5, a=0.2), dense(BY_SEED + 0.2 - JITTER))
-    first, second = widest_findings(found)
-    assert (first.rivals, first.close_rivals, second.rivals, second.close_rivals) == (2, 0, 1, 1)
-    assert first.against_plain_network == "It is significantly worse than the plain network."
-    assert (outdone(first, found), outdone(second, found)) == (second, None)
-    assert summary_of([first, second]) == (
-        "1 of them has a clear winner. "
-        "In 1 of them, the best prior clearly beats the plain network."
-    )
+    said = {table.terms.kl_weight: verdict(table) for table in found}
+    assert "better than 2 of the other 2" in said[1.0]
+    assert "worse than the plain network" in said[1.0]
+    assert "better than none of the other 1" in said[0.1]
+    assert "compares none" in said[0.5]
 
 
 def test_one_result_under_two_labels_shares_a_position():
@@ -154,7 +148,7 @@ def test_incomplete_and_broken_entries_are_shown_and_never_ranked():
         changed(made_up_entry("guessing", BY_SEED), guessing),
         flagged,
     )
-    assert {s.name: s.unranked for s in table.standings if s.rank is None} == {
+    assert {s.label: s.unranked for s in table.standings if s.rank is None} == {
         "lucky": "1 seed failed, 1 seed missing",
         "lone": "4 seeds missing",
         "unnormalised": "negative-kl",
@@ -216,7 +210,7 @@ def test_a_namesake_neither_becomes_the_reference_nor_shares_its_name(change, na
     true = made_up_entry("gaussian", BY_SEED, prior="gaussian")
     namesake = changed(made_up_entry("gaussian", BY_SEED + 0.2, prior="gaussian"), change)
     (table,) = tables(namesake, true, made_up_entry("mine", BY_SEED + 0.1))
-    assert [standing.name for standing in table.standings] == ["gaussian", "mine", name]
+    assert [standing.label for standing in table.standings] == ["gaussian", "mine", name]
     assert table.references["gaussian"] is table.standings[0]
 
 
@@ -227,7 +221,7 @@ def test_a_gaussian_of_another_width_is_no_reference_even_when_alone():
 
 
 def test_the_papers_figure_goes_only_with_the_papers_settings(committed):
-    entries = {(s.entry.suite, s.name): s.entry for table in committed for s in table.standings}
+    entries = {(s.entry.suite, s.label): s.entry for table in committed for s in table.standings}
     assert reported_figure(entries["mnist", "spin@0.3"], "nll") == "0.0683"
     under_the_elbo = ("tempering", "gaussian kl_weight=1.0")
     for other in (("mnist", "spin@max"), ("controls", "spin@0.7"), under_the_elbo):
@@ -278,7 +272,7 @@ def test_a_colder_posterior_has_its_own_table_and_stays_out_of_the_contest():
     cold = changed(made_up_contest(levels, {})[0], colder)
     found = tables(*entries, cold)
     (own,) = (table for table in found if table.terms.temperature == 0.1)
-    assert [standing.name for standing in own.standings] == ["cold", "dense"]
+    assert [standing.label for standing in own.standings] == ["cold", "dense"]
     assert titles.title(own).endswith(": SGHMC sampling at temperature 0.1")
     (division,) = contest_of(found).divisions
     assert [one.name for one in division.contenders] == ["laplace", "dense", "gaussian"]

@@ -4,7 +4,6 @@ import pytest
 
 from spinbench import InputError
 from spinbench.board import titles
-from spinbench.board.beside import _rows_of
 from spinbench.board.contest import contest_of
 from spinbench.board.folder import add_entries, read_board
 from spinbench.board.grouping import why_apart
@@ -26,13 +25,13 @@ def entry(label, nll=0.3, **shifted_nlls):
 def test_shifts_split_no_table_and_only_means_over_the_same_shifts_stand_side_by_side():
     entries = [entry("a", blur=0.7), entry("b", blur=0.8), entry("c", noise=0.4), entry("d")]
     (table,) = rank_entries(entries)
-    assert [s.name for s in table.standings if "nll_shift" in s.metrics] == ["a", "b"]
+    assert [s.label for s in table.standings if s.estimate("nll_shift")] == ["a", "b"]
     build_site(entries, Path("site"))
     page = Path("site/index.html").read_text()
     assert "Shifted NLL" in page
     assert "severities by: blur." in page
     for rival, is_comparable in ((entries[1], True), (entries[2], False)):
-        assert ("nll_shift" in _rows_of(rival, "rival", entries[0])[0]) == is_comparable
+        assert ("nll_shift" in rival.rows("rival", None, ["blur"])[0]) == is_comparable
 
 
 def test_an_entry_gains_shifts_without_replace_but_cannot_change_a_score_so():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from spinbench.board.verification import beyond_spread
-from spinbench.results.significance import (
+from spinbench.reporting.statistics import (
     Difference,
     differences_from,
     holm,

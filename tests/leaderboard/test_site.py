@@ -224,7 +224,9 @@ def test_the_downloads_show_which_seeds_a_table_counts(tmp_path):
     build_site(parsed(*(made_up_entry(label, nlls) for label, nlls in scores.items())), tmp_path)
     extra = pd.read_csv(tmp_path / "results.csv").query("label == 'extra'")
     assert extra.position.fillna(0).tolist() == [3, 3, 0, 0]
-    assert re.search(r"extra.*\| +2/2 \| +0\.6000 ", (tmp_path / "results.md").read_text("utf-8"))
+    assert re.search(
+        r"extra.*\| 2 \| [^|]*\| 0\.6000 ", (tmp_path / "results.md").read_text("utf-8")
+    )
 
 
 def test_a_studys_tables_stand_together_from_warm_to_cold(committed):

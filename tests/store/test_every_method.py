@@ -18,8 +18,8 @@ import torch
 import spinbench
 from spinbench.contracts.options import Place
 from spinbench.contracts.registry import Registry
-from spinbench.run.plan import with_ancestors
-from spinbench.run.session import Request, Session
+from spinbench.runner.plan import with_ancestors
+from spinbench.runner.session import Request, Session
 from support.suites import released_finetuning, trained
 
 ARCHIVE = Path(__file__).with_name("format-1-every-method.tar.xz")

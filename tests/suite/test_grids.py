@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from spinbench.errors import InputError
-from spinbench.suite.flags import parse_selection
-from spinbench.suite.selection import select
+from spinbench.suite.flags import parse_selection, select
 from spinbench.suite.suite import load_suite
 from support.suites import stages, write_plugin, write_suite
 
@@ -106,8 +105,8 @@ def test_selecting_by_a_tasks_option_or_a_grids_key():
         load_suite("suite.toml", only={"lr": 0.1})
 
 
-def test_stored_rows_are_selected_in_the_same_way_without_torch():
-    rows = [{**each.identity(), "settings": each.describe()} for each in gridded().experiments]
+def test_rows_are_selected_without_torch():
+    rows = [each.selectable() for each in gridded().experiments]
     assert select(rows, dict, {"dataset": "concrete"}) == rows[2:]
     program = "import sys, spinbench.suite.flags; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

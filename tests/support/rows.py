@@ -1,4 +1,4 @@
-from spinbench.results.rows import Row
+from spinbench.reporting.rows import Row
 
 
 def made_up_rows(label="gaussian", values=(0.1, 0.2, 0.3), names=("nll",), metrics=None, **fields):
@@ -6,7 +6,7 @@ def made_up_rows(label="gaussian", values=(0.1, 0.2, 0.3), names=("nll",), metri
     common = {"suite": "s", "benchmark": "b", "task": "t", "model": "m", "protocol": "elbo"}
     common |= {"method": "mean-field", "prior": "p", "label": label, **fields}
     return [
-        Row(**common, seed=seed, state="failed", failure="diverged in fit")
+        Row(**common, seed=seed, status="diverged in fit")
         if value is None
         else Row(**common, seed=seed, metrics=dict.fromkeys(names, float(value)) | (metrics or {}))
         for seed, value in enumerate(values)

@@ -20,6 +20,6 @@ def graphs(monkeypatch):
 
     monkeypatch.setattr(compiling, "compile_graph", interpreted)
     monkeypatch.setattr(compiling, "_compiled_graphs", {})
-    monkeypatch.setattr("spinbench.run.start.check_compiler", lambda _: None)
+    monkeypatch.setattr("spinbench.runner.start.check_compiler", lambda _: None)
     compiling._note.cache_clear()
     return calls

@@ -12,7 +12,7 @@ from spinbench.contracts.options import Place
 from spinbench.contracts.registry import Registry
 from spinbench.training import compiling
 from spinbench.training.tracing import CPU_REWRITES, trace
-from spinbench_plugins.methods.flipout import FlipoutNetwork
+from spinbench_plugins.methods.mean_field import FlipoutNetwork
 from support.suites import PRIORS, records, stages, untimed, write_plugin, write_suite
 
 

@@ -15,10 +15,10 @@ import spinbench
 from spinbench import DataInfo, Split
 from spinbench.bayes.task_network import TaskNetwork
 from spinbench.data.pixels import resized
-from spinbench.run.backends import repeatable_float32
+from spinbench.runner.device import repeatable_float32
 from spinbench.training.loop import Loop, Objective
+from spinbench_plugins.models.convolutional import ChannelsLast, ResidualBlock
 from spinbench_plugins.models.mlp import Mlp
-from spinbench_plugins.models.resnet20 import ChannelsLast, ResidualBlock
 from support.batches import training_batches
 from support.suites import PRIORS, stages, write_plugin, write_suite
 

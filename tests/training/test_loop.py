@@ -11,7 +11,7 @@ from spinbench import FitSettings, FitSetup, Split, bayesianize
 from spinbench.contracts.settings import TrainingSettings
 from spinbench.errors import DivergenceError
 from spinbench.metrics.likelihoods import Regression
-from spinbench.run.fitting import still_improving
+from spinbench.runner.fitting import still_improving
 from spinbench.training.loop import Loop, Objective
 from spinbench.training.optimizer import ScheduledOptimizer
 from spinbench_plugins.methods.mean_field import MeanField

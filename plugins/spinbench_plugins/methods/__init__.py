@@ -1,1 +1,1 @@
-"""One method per file."""
+"""The built-in methods."""

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -48,14 +47,14 @@ class Samples(nn.Module):
             yield self.posterior.network(points[divmod(index, points.shape[1])])
 
     @torch.no_grad()
-    def mixing(self, inputs: Tensor, data: DataInfo | None) -> dict[str, float]:
+    def mixing(self, inputs: Tensor, data: DataInfo) -> dict[str, float]:
         """The worst and the median split R-hat, and the least effective sample size.
 
         They are of predictions, as networks that differ in their weights can be the same function.
         """
         from pyro.ops import stats
 
-        points, is_regression = self.kept(), cast(DataInfo, data).kind == "regression"
+        points, is_regression = self.kept(), data.kind == "regression"
         if points.shape[1] < _FEWEST_DRAWS:
             return dict(_NOT_MIXED)
 

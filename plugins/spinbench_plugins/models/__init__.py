@@ -1,1 +1,1 @@
-"""One model per file."""
+"""The built-in models."""

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from spinbench import DataInfo, InputError, Model
-from spinbench_plugins.models.requirements import image_shape
+from spinbench_plugins.models.convolutional import image_shape
 
 
 class Timm(Model):

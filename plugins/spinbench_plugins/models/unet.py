@@ -3,7 +3,7 @@ import difflib
 from torch import nn
 
 from spinbench import DataInfo, InputError, Model
-from spinbench_plugins.models.requirements import image_shape
+from spinbench_plugins.models.convolutional import image_shape
 
 
 class Unet(Model):

@@ -6,8 +6,7 @@ from pydantic import Field, field_validator, model_validator
 from torch import Tensor, nn
 
 from spinbench import DataInfo, InputError, Model
-from spinbench_plugins.models.requirements import image_shape
-from spinbench_plugins.models.resnet20 import ResidualBlock
+from spinbench_plugins.models.convolutional import ResidualBlock, image_shape
 
 # A layer's parts, as transformers 4 and `save_pretrained` name them, and as transformers 5 does.
 # Both build the linear layers in this order, which is that of a posterior's flat vector.

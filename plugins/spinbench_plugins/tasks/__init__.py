@@ -1,1 +1,1 @@
-"""One task per file."""
+"""The tasks, and the readers of images that they share."""

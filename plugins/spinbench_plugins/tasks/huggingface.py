@@ -6,9 +6,8 @@ from numpy.typing import NDArray
 from pydantic import PositiveInt, model_validator
 
 from spinbench import DataSource, InputError, Split, Task
-from spinbench_plugins.readers.hub import HubSet
-from spinbench_plugins.readers.images import Labelled, default_size
-from spinbench_plugins.readers.parquet import find_parquet, read_parquet
+from spinbench_plugins.tasks.hub import HubSet, find_parquet, read_parquet
+from spinbench_plugins.tasks.images import Labelled, default_size
 from spinbench_plugins.tasks.published import CROP_AND_FLIP
 from spinbench_plugins.tasks.splitting import TestShare, split_of_images
 

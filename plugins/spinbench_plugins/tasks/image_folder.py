@@ -7,13 +7,15 @@ from typing import Any
 from pydantic import PositiveInt
 
 from spinbench import DataSource, InputError, LazyArray, Split, Task
-from spinbench_plugins.readers.folders import (
+from spinbench_plugins.tasks.images import (
+    SUFFIXES,
     class_names,
+    default_size,
     image_files,
+    lazy_images,
     read_class_folders,
     unread_files,
 )
-from spinbench_plugins.readers.images import SUFFIXES, default_size, lazy_images
 from spinbench_plugins.tasks.published import CROP_AND_FLIP
 from spinbench_plugins.tasks.splitting import TestShare, is_version_1, split_of_images
 

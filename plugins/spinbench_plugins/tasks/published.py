@@ -8,10 +8,8 @@ from typing import Any, ClassVar
 from numpy.typing import NDArray
 
 from spinbench import DataInfo, DataSize, DataSource, InputError, LazyArray, Split, Task
-from spinbench_plugins.readers.folders import class_names, read_class_folders
-from spinbench_plugins.readers.hub import HubSet
-from spinbench_plugins.readers.images import Labelled, lazy_images
-from spinbench_plugins.readers.parquet import find_parquet, read_parquet
+from spinbench_plugins.tasks.hub import HubSet, find_parquet, read_parquet
+from spinbench_plugins.tasks.images import Labelled, class_names, lazy_images, read_class_folders
 
 Decoded = tuple[NDArray[Any] | LazyArray, NDArray[Any]]
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from spinbench import DataSource, Split, held_out
-from spinbench_plugins.readers.images import Labelled, digest_of, lazy_images
+from spinbench_plugins.tasks.images import Labelled, digest_of, lazy_images
 
 TestShare = Annotated[float, Field(gt=0, lt=1)]
 

@@ -7,21 +7,25 @@ from typing import Any, ClassVar
 from pydantic import PositiveInt
 
 from spinbench import VOID, DataInfo, DataSize, DataSource, InputError, Split, Task
-from spinbench_plugins.readers.folders import image_files
-from spinbench_plugins.readers.images import lazy_images, lazy_masks, size_of
+from spinbench_plugins.tasks.images import image_files, lazy_images, lazy_masks, size_of
 
 _EVALUATED_IDS = (7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33)
-_LABELS = {
+_CITYSCAPES_LABELS = {
     "labelIds": dict.fromkeys(range(256), VOID) | {id_: i for i, id_ in enumerate(_EVALUATED_IDS)},
     "labelTrainIds": {label: label for label in (*range(len(_EVALUATED_IDS)), VOID)},
 }
-_HOW_TO_GET = (
+_HOW_TO_GET_CITYSCAPES = (
     "Register at www.cityscapes-dataset.com, unpack leftImg8bit_trainvaltest.zip and "
     "gtFine_trainvaltest.zip into DIR/cityscapes/, and pass --data DIR."
 )
-_CLASSES = 11
-_LABELS = {label: label for label in range(_CLASSES)} | {_CLASSES: VOID, VOID: VOID}
-_LAYOUT = "Put the SegNet layout (train, trainannot, val ...) in DIR/camvid/ and pass --data DIR."
+_CAMVID_CLASSES = 11
+_CAMVID_LABELS = {label: label for label in range(_CAMVID_CLASSES)} | {
+    _CAMVID_CLASSES: VOID,
+    VOID: VOID,
+}
+_CAMVID_LAYOUT = (
+    "Put the SegNet layout (train, trainannot, val ...) in DIR/camvid/ and pass --data DIR."
+)
 
 
 class StreetScenes(Task):
@@ -78,17 +82,21 @@ class Cityscapes(StreetScenes):
 
     def load(self, split: str, source: DataSource) -> Split:
         if source.folder is None:
-            raise InputError(f"cityscapes: cannot be downloaded. {_HOW_TO_GET}")
+            raise InputError(f"cityscapes: cannot be downloaded. {_HOW_TO_GET_CITYSCAPES}")
         part = "train" if split == "train" else "val"
         pictures, truths = (_tree(source.folder, name) / part for name in ("leftImg8bit", "gtFine"))
         images = [file for file in image_files(pictures) if file.stem.endswith("_leftImg8bit")]
         if not images:
-            raise InputError(f"{pictures}: has no *_leftImg8bit.png. {_HOW_TO_GET}")
+            raise InputError(f"{pictures}: has no *_leftImg8bit.png. {_HOW_TO_GET_CITYSCAPES}")
         stems = [str(image.relative_to(pictures)).rpartition("_")[0] for image in images]
-        present = (kind for kind in _LABELS if (truths / f"{stems[0]}_gtFine_{kind}.png").is_file())
+        present = (
+            kind
+            for kind in _CITYSCAPES_LABELS
+            if (truths / f"{stems[0]}_gtFine_{kind}.png").is_file()
+        )
         kind = next(present, "labelIds")
         masks = [truths / f"{stem}_gtFine_{kind}.png" for stem in stems]
-        return self.paired(split, images, masks, _LABELS[kind])
+        return self.paired(split, images, masks, _CITYSCAPES_LABELS[kind])
 
 
 def _tree(folder: Path, name: str) -> Path:
@@ -105,16 +113,16 @@ class Camvid(StreetScenes):
 
     version = "1"
     folders = ("CamVid",)
-    classes = _CLASSES
+    classes = _CAMVID_CLASSES
     rows = {"train": 367 + 101, "test": 233}
     published_size = (360, 480)
 
     def load(self, split: str, source: DataSource) -> Split:
         if source.folder is None:
-            raise InputError(f"camvid: cannot be downloaded. {_LAYOUT}")
+            raise InputError(f"camvid: cannot be downloaded. {_CAMVID_LAYOUT}")
         parts = ("train", "val") if split == "train" else ("test",)
         images = [file for part in parts for file in image_files(source.folder / part)]
         if not images:
-            raise InputError(f"{source.folder / parts[0]}: has no images. {_LAYOUT}")
+            raise InputError(f"{source.folder / parts[0]}: has no images. {_CAMVID_LAYOUT}")
         masks = [file.parent.with_name(f"{file.parent.name}annot") / file.name for file in images]
-        return self.paired(split, images, masks, _LABELS)
+        return self.paired(split, images, masks, _CAMVID_LABELS)

@@ -3,8 +3,7 @@ from pathlib import Path
 import numpy as np
 
 from spinbench import InputError, read_text
-from spinbench_plugins.readers.folders import class_names, image_files, read_class_folders
-from spinbench_plugins.readers.images import lazy_images
+from spinbench_plugins.tasks.images import class_names, image_files, lazy_images, read_class_folders
 from spinbench_plugins.tasks.published import Decoded, PublishedImages
 
 _VIT = {"patch": 8, "layers": 12}

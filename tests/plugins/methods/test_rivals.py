@@ -3,8 +3,8 @@ import torch
 from torch import nn
 
 import spinbench
-from spinbench_plugins.methods.flipout import FlipoutNetwork
 from spinbench_plugins.methods.full_covariance import FullCovarianceNetwork
+from spinbench_plugins.methods.mean_field import FlipoutNetwork
 from spinbench_plugins.tasks.digits import Digits
 from support.suites import records, stages, write_plugin, write_suite
 

@@ -30,6 +30,7 @@ def test_a_random_start_is_drawn_on_the_cpu(method):
         spinbench.FitSettings(start="random"),
         spinbench.prior("gaussian"),
         lambda _: TaskNetwork(nn.Linear(3, 2), info).to("meta"),
+        info,
     )
     with RandomNumbers() as watch:
         assert next(method.build(setup).parameters()).is_meta

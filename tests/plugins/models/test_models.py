@@ -9,8 +9,7 @@ import spinbench
 from spinbench import DataInfo
 from spinbench.bayes.layout import prunable_weights
 from spinbench.suite.suite import load_suite
-from spinbench_plugins.models.densenet30 import Densenet30
-from spinbench_plugins.models.lenet import Lenet
+from spinbench_plugins.models.convolutional import Densenet30, Lenet
 from spinbench_plugins.models.vit import Vit
 from support.files import write_cityscapes, write_svhn
 from support.suites import records, stages, write_suite

@@ -9,7 +9,7 @@ from torch.nn.utils import prune
 
 from spinbench import DataInfo, PruneStep
 from spinbench.bayes.layout import prunable_weights
-from spinbench_plugins.models.resnet20 import Resnet20
+from spinbench_plugins.models.convolutional import Resnet20
 from spinbench_plugins.pruners import Magnitude
 
 

@@ -21,7 +21,7 @@ READ_SETS = """
 import json, sys
 from pathlib import Path
 from spinbench import InputError
-from spinbench_plugins.readers.hub import HubSet
+from spinbench_plugins.tasks.hub import HubSet
 
 outcomes = {}
 for request in sys.argv[2:]:

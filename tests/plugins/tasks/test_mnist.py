@@ -131,6 +131,6 @@ def test_the_shipped_suites_learn_real_mnist(cli, real_data):
     for row in cli.run("suites/mnist.toml", *flags, out="paper"):
         assert row["accuracy"] > 0.7
         assert not row["partial"]
-    for row in cli.run("suites/mnist-elbo.toml", *flags, out="elbo"):
+    for row in cli.run("suites/mnist.toml", *flags, "--set", "protocol=elbo", out="elbo"):
         assert row["accuracy"] > 0.95
         assert row["auroc_entropy"] > 0.7

@@ -1,1 +1,0 @@
-"""Readers for the formats that data sets are published in."""
