@@ -1,6 +1,7 @@
 """Each page's examples, run in order in one folder, with training cut short."""
 
 import re
+import runpy
 import shlex
 import subprocess
 from pathlib import Path
@@ -53,9 +54,12 @@ def test_the_examples_run(page, cli, contest_data, monkeypatch):
 
 def run_command(cli, monkeypatch, program, *arguments):
     if program == "make":
-        assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
+        subprocess.run([program, "--dry-run", *arguments], cwd=ROOT, check=True)
     elif program == "python":
-        assert (ROOT / arguments[0]).is_file()  # test_benchmarks.py runs these
+        with monkeypatch.context() as checking:
+            checking.setattr(Path, "write_text", assert_unchanged)
+            checking.setattr("sys.argv", list(arguments))
+            runpy.run_path(str(ROOT / arguments[0]), run_name="__main__")
     elif program == "pip":
         if arguments[-1] != ".":  # test_packaging.py installs that
             monkeypatch.syspath_prepend(install(arguments[-1]))
@@ -79,10 +83,18 @@ def run_command(cli, monkeypatch, program, *arguments):
         cli(*expanded, *SHORT.get(arguments[0], "").split())
 
 
+def assert_unchanged(path, text, *_, **__):
+    assert path.read_text("utf-8") == text
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
-        assert (page.parent / target).exists(), target
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], file
 
 
 def test_every_setting_and_built_in_is_documented():

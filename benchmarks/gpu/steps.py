@@ -143,6 +143,11 @@ def time_small_steps(cases: list[Case], device: torch.device) -> None:
         print(f"| {case.hidden[0]} | {on_cpu:.2f} | {on_device:.2f} | {chosen} |")
 
 
+CIFAR_VALIDATION_ROWS = 5000
+# Validation, test and OOD rows.
+CIFAR_SCORED_ROWS = 25_000
+
+
 def cifar_hours(row_seconds: dict[str, tuple[float, float, float]]) -> float:
     """From each model's seconds for a row: in a Bayesian step, a deterministic one, and a draw."""
     seconds = 0.0
@@ -152,9 +157,10 @@ def cifar_hours(row_seconds: dict[str, tuple[float, float, float]]) -> float:
         step, validation_draws = floor, 1
         if kind == "fit":
             step, validation_draws = bayesian, experiment.settings.fit.validation_samples
-        validation = validation_draws * work.rows["validation"] * forward
-        seconds += work.epochs * (work.rows["train"] * step + validation)
-        seconds += work.scored_rows * forward
+        validation = validation_draws * CIFAR_VALIDATION_ROWS * forward
+        seconds += work.epochs * (work.rows * step + validation)
+        if kind == "evaluate":
+            seconds += CIFAR_SCORED_ROWS * experiment.settings.evaluate.samples * forward
     return seconds / 3600
 
 

@@ -11,7 +11,7 @@ from sklearn.metrics import davies_bouldin_score
 from torch import nn
 
 import spinbench
-from spinbench.analysis import robustness as perturbations
+from spinbench.analysis import robustness
 from spinbench.analysis.landscape import filter_normalized
 from spinbench.analysis.study import Effort, exhibits_of, open_studies
 from spinbench.data.batches import DeviceSplit
@@ -165,14 +165,14 @@ def test_attacks_on_a_linear_model_follow_the_mean_gradient_of_its_draws():
     draws = [lambda x, w=w: (x.flatten(1) @ w)[:, None] * torch.tensor([0, 1e-3]) for w in slopes]
     attacker = Predictor(nn.Identity(), lambda: draws, 0, 8)
     image = torch.tensor([0.5, 0.5, 0.98, 0.5]).view(1, 1, 2, 2)
-    for attack in (perturbations.fgsm, perturbations.pgd):
+    for attack in (robustness.fgsm, robustness.pgd):
         moved = attack(attacker, image, torch.tensor([0]), 0.05)
         assert moved.flatten().tolist() == pytest.approx([0.55, 0.55, 1.0, 0.45])
 
 
 def test_a_quarter_turn():
     images = torch.rand(2, 3, 6, 6)
-    torch.testing.assert_close(perturbations.rotated(images, 90), images.rot90(1, (2, 3)))
+    torch.testing.assert_close(robustness.rotated(images, 90), images.rot90(1, (2, 3)))
 
 
 def test_the_embeddings_index_is_that_of_the_last_hidden_layer(cli, rows, monkeypatch):

@@ -11,7 +11,6 @@ from scipy import stats
 from torch import nn
 
 import spinbench
-from spinbench.contracts import posterior as slopes
 from spinbench.metrics.likelihoods import Classification
 from spinbench.training.step import GradientStep
 from spinbench_plugins.priors.student_t import StudentT
@@ -49,7 +48,7 @@ def scattered(prior, spread=1.0):
 
 def by_autograd(function):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(slopes, "runs_eagerly", lambda: False)
+        patch.setattr("spinbench.contracts.posterior.runs_eagerly", lambda: False)
         return function()
 
 

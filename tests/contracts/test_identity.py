@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import textwrap
-from importlib.metadata import EntryPoints, entry_points
+from importlib.metadata import EntryPoints, distribution
 from pathlib import Path
 
 import pytest
@@ -185,19 +185,10 @@ def test_a_stored_row_opens_though_a_built_in_has_since_taken_its_priors_name(cl
     suite = write_suite(plugins='["mine.py"]', priors='["ard"]')
     assert "comes from both" in cli.refusal("run", suite)
     earlier = EntryPoints(
-        entry for entry in entry_points().select(group="spinbench.priors") if entry.name != "ard"
+        entry for entry in distribution("spinbench").entry_points if entry.name != "ard"
     )
-    others = [
-        e
-        for kind in ("task", "model", "method", "pruner")
-        for e in entry_points(group=f"spinbench.{kind}s")
-    ]
     with monkeypatch.context() as before:
-        before.setattr(
-            "spinbench.contracts.registry.entry_points",
-            lambda **_: EntryPoints([*earlier, *others] if not _ else []),
-        )
+        before.setattr("spinbench.contracts.registry.entry_points", earlier.select)
         cli.run(suite)
-    assert type(spinbench.load("out", plugins=["mine.py"]).prior).__module__.startswith(
-        "spinbench_local"
-    )
+    prior = spinbench.load("out", plugins=["mine.py"]).prior
+    assert type(prior).__module__.startswith("spinbench_local")

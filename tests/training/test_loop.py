@@ -47,7 +47,7 @@ def test_what_the_kl_adds_to_the_loss(options, gain):
             )
 
     bnn, trainer = set_posterior(bayesianize(nn.Linear(3, 2)), 1.0, 1.0), Trainer()
-    MeanField().fit(bnn, FitSetup(settings, bnn.prior, None), trainer)
+    MeanField().fit(bnn, FitSetup(settings, bnn.prior, None, None), trainer)
     assert trainer.history.epochs[0]["kl"] == pytest.approx(gain, rel=1e-5)
 
 

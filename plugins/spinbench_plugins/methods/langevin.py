@@ -14,7 +14,7 @@ during warm-up and then frozen. With minibatches it includes their noise, which 
 
 Under a hierarchical prior h may still shrink later, but never grow. That dies away as the chain
 meets its stiffest regions. Until then it holds numbers in those regions, which biases a prior with
-a scale for each weight: see docs/sampling.md.
+a scale for each weight: see docs/method.md#samplers.
 """
 
 import math

@@ -1,3 +1,5 @@
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
@@ -11,7 +13,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils import parameters_to_vector
 
 from spinbench import DataInfo, FitSettings, FitSetup, InputError, Method, Trainer
-from spinbench_plugins.methods.subnetwork_laplace import Linearized
 
 _BYTES = 4
 # How often laplace-torch holds a batch's Jacobian, and the curvature, at the same time.
