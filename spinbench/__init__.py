@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from spinbench.api import prior as prior
     from spinbench.api import results as results
     from spinbench.api import run as run
+    from spinbench.bayes.coordinates import Coordinates as Coordinates
     from spinbench.bayes.log_posterior import LogPosterior as LogPosterior
     from spinbench.bayes.network import BayesianNetwork as BayesianNetwork
     from spinbench.contracts.lazy import LazyArray as LazyArray
@@ -41,9 +42,14 @@ if TYPE_CHECKING:
     from spinbench.contracts.task import Task as Task
     from spinbench.contracts.task import held_out as held_out
     from spinbench.contracts.text import read_text as read_text
+    from spinbench.contracts.weights import Gain as Gain
+    from spinbench.contracts.weights import Scale as Scale
     from spinbench.contracts.weights import Weights as Weights
     from spinbench.contracts.weights import WeightTensor as WeightTensor
+    from spinbench.contracts.weights import spread_groups as spread_groups
     from spinbench.errors import InputError as InputError
+    from spinbench.metrics.draws import mixing_of as mixing_of
+    from spinbench.reporting.flags import converged as converged
 
 if not TYPE_CHECKING:
     # The imports above, which only a type checker runs, are the one list of the names.

@@ -53,16 +53,21 @@ def bayesianize(
     *,
     init_std: float = 0.01,
     layers: Iterable[str] | None = None,
+    learn_scale: bool = False,
+    inputs: Any = None,
 ) -> BayesianNetwork:
     """A Bayesian copy of `model`, whose means start at its weights with an sd of `init_std`.
 
     A prior that needs a dense or a pruned network takes `model` for it. `layers` are shell patterns
     on module names. Only those layers become Bayesian, and they may be recurrent layers or
-    embeddings too.
+    embeddings too. `learn_scale` is a suite's `fit.learn_scale`, and `inputs` are the training
+    inputs, for a prior that reads them.
     """
-    from torch import nn
+    from torch import Tensor, nn
 
+    from spinbench.bayes.learned_scale import with_learned_scale
     from spinbench.bayes.network import BayesianNetwork
+    from spinbench.bayes.sampling import as_input
     from spinbench.contracts.prior import Prior
 
     if not isinstance(model, nn.Module):
@@ -70,7 +75,13 @@ def bayesianize(
     if not isinstance(prior, str | Prior):
         raise InputError(f"prior must be a name or an instance of spinbench.Prior, not {prior!r}.")
     chosen = _named_prior(prior) if isinstance(prior, str) else prior
-    return BayesianNetwork(model, chosen, init_std=init_std, layers=layers)
+    _require(_SWITCH, learn_scale=learn_scale)
+    if inputs is not None:
+        inputs = as_input(inputs, model, next(model.parameters()))
+        if not isinstance(inputs, Tensor):
+            raise InputError(f"inputs must be a tensor or an array, not {type(inputs).__name__}.")
+    scaled = with_learned_scale(chosen, learn_scale) or chosen
+    return BayesianNetwork(model, scaled, init_std=init_std, layers=layers, inputs=inputs)
 
 
 def run(

@@ -54,6 +54,12 @@ def forward_pre_hooks(layer: nn.Module) -> list[Any]:
     return list(layer._forward_pre_hooks.values())
 
 
+def has_hooks(layer: nn.Module) -> bool:
+    """Whether a call may do more than its class's `forward`."""
+    hooks = (layer._forward_pre_hooks, layer._forward_hooks, layer._backward_hooks)
+    return any(hooks) or "forward" in vars(layer)
+
+
 def pruned_names(layer: nn.Module) -> list[str]:
     """The layer's tensors that `torch.nn.utils.prune` masks."""
     hooks = forward_pre_hooks(layer)
@@ -102,6 +108,7 @@ def compile_graph(graph: fx.GraphModule, examples: Sequence[Tensor]) -> Callable
         "fallback_random": True,
         # Calls between kernels are then C++ too. On a GPU, the CUDA graph saves those calls.
         "cpp_wrapper": not examples[0].is_cuda,
+        "cpp.enable_floating_point_contract_flag": "fast",
     }
     with torch.no_grad():
         compiled: Callable[..., Tensor] = _inductor.compile(graph, list(examples), options)

@@ -34,5 +34,6 @@ def draw(prior: Prior, state: State, holder: nn.Module, names: Sequence[str]) ->
         log_spread = getattr(holder, f"{name}_log_spread").to(state[name].dtype)
         drawn[name] = state[name] + log_spread.exp() * torch.randn_like(log_spread)
         entropies.append((log_spread + 0.5 * math.log(2 * math.pi * math.e)).sum())
-    log_densities = [density.sum() for density in prior.log_hyperprior(drawn).values()]
+    densities = prior.log_hyperprior(drawn)
+    log_densities = [densities[name].sum() for name in names]
     return HyperDraw(drawn, -torch.stack([*entropies, *log_densities]).sum())

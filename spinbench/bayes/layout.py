@@ -49,7 +49,7 @@ def find_sites(network: nn.Module, layers: Collection[nn.Module] | None = None) 
 
     # In layer order, not parameter order: torch's pruning moves a weight behind its bias, and a
     # saved posterior has to fit the same architecture unpruned.
-    sites, start = [], 0
+    sites, start, first = [], 0, next(filter(kind_of, network.modules()), None)
     for path, layer in network.named_modules():
         kind = kind_of(layer)
         if not (kind and (is_bayesian_by_default(layer) if layers is None else layer in layers)):
@@ -62,9 +62,8 @@ def find_sites(network: nn.Module, layers: Collection[nn.Module] | None = None) 
             unit_axis = int(not is_bias and (inputs_first or _is_transformers_conv1d(layer)))
             place = slice(start, start := start + parameter.numel())
             groups = getattr(layer, "groups", 1)
-            sites.append(
-                Site(names[0], place, parameter.shape, kind, is_bias, unit_axis, groups, (*names,))
-            )
+            form = (parameter.shape, kind, is_bias, unit_axis, groups, layer is first)
+            sites.append(Site(names[0], place, *form, (*names,)))
     if not sites:
         raise InputError(
             f"{type(network).__name__} has no convolution, linear or attention layer to convert. "

@@ -15,14 +15,17 @@ from spinbench.bayes import hyperposterior, selection
 from spinbench.bayes.batch_norm import hold_statistics_if_frozen
 from spinbench.bayes.copying import plain_copy
 from spinbench.bayes.layout import by_unit, find_sites, flatten
+from spinbench.bayes.learned_scale import LOG_SCALE, LearnedScale, log_scales
 from spinbench.bayes.lending import Lender
 from spinbench.bayes.sampling import as_input, checked_count, outputs_of, stack_outputs
+from spinbench.bayes.task_network import TaskNetwork, TrainingInputs, offered_inputs
 from spinbench.bayes.traits import PriorTraits, draws_from_prior
 from spinbench.contracts.posterior import Posterior
 from spinbench.contracts.prior import Prior, State
 from spinbench.contracts.weights import Weights, WeightTensor
 from spinbench.errors import InputError
 
+_Reduction = Literal["sum", "tensor-mean"]
 _ACTIVE_MARGIN = 0.2
 _HALF_PRECISION = (torch.float16, torch.bfloat16)
 
@@ -33,11 +36,15 @@ class BayesianNetwork(nn.Module):
     Those are the convolution, linear and attention layers, or else the ones that `layers` names.
     `freeze` keeps all the others as they are. The posterior is mean field: N(`mean`,
     softplus(`rho`)²), both flat vectors. Its means start at the weights of `model`. A
-    data-dependent prior is built from `reference`, by default `model` too.
+    data-dependent prior is built from `reference`, by default `model` too, and the training
+    `inputs`, which a run supplies by itself.
 
     Another variational family is a subclass. It overrides `sample_weights`, `mean_weights` and
     `kl_terms`, and keeps its own tensors in `family_state`.
     """
+
+    integrates_hyperparameters = True
+    """False for a family whose `kl_terms` takes them as points, and adds their hyperprior."""
 
     _dtype_marker: Tensor
     _tensor_share: Tensor
@@ -52,6 +59,7 @@ class BayesianNetwork(nn.Module):
         reference: nn.Module | None = None,
         layers: Iterable[str] | None = None,
         freeze: bool = False,
+        inputs: Tensor | None = None,
     ) -> None:
         super().__init__()
         if not 0 < init_std < math.inf:
@@ -72,12 +80,17 @@ class BayesianNetwork(nn.Module):
 
         mean = flatten(self.network, self._sites)
         shown = self.network if reference is None else plain_copy(reference)
-        state = prior.setup(Weights(flatten(shown, self._sites), self._sites))
+        load = partial((offered_inputs.get() or TrainingInputs()).of, self.network)
+        info = model.info if isinstance(model, TaskNetwork) else None
+        values = flatten(shown, self._sites)
+        state = prior.setup(
+            Weights(values, self._sites, load if inputs is None else inputs.clone, info)
+        )
         self.prior_state, self._state_names = _module_of(state).to(mean.device), tuple(state)
         mean, std = prior.start(self.state()) or (mean, torch.full_like(mean, init_std))
         self.mean = nn.Parameter(mean.detach().clone())
         self.rho = nn.Parameter((std + torch.log(-torch.expm1(-std))).detach())
-        self._uncertain = () if prior.kl_covers_hyperprior else self.prior_traits().hyperparameters
+        self._uncertain = self._uncertain_hyperparameters()
         self.family_state = _module_of(hyperposterior.spreads(self.state(), self._uncertain))
 
         sizes = torch.tensor(self._sizes)
@@ -123,8 +136,33 @@ class BayesianNetwork(nn.Module):
         """Each weight's share of the KL from the prior with this `state`."""
         return self.prior.kl(self.posterior(), state)
 
-    def kl(self, reduction: Literal["sum", "tensor-mean"] = "sum") -> Tensor:
-        """KL(posterior || prior) in nats: summed, or averaged within each tensor and summed."""
+    def kl(
+        self, reduction: _Reduction = "sum", *, outputs: Any = None, rows: int | None = None
+    ) -> Tensor:
+        """KL(posterior || prior) in nats: summed, or averaged within each tensor and summed.
+
+        A prior's term on the outputs is estimated from a batch's `outputs`, of `rows` in all.
+        """
+        if not self.prior.defines("output_log_prob"):
+            return self.kl_of_weights(reduction)
+        if outputs is None or rows is None or reduction != "sum":
+            raise InputError(
+                "This prior has a term on the outputs. Call kl(outputs=bnn(batch), rows=len(x))."
+            )
+        return self.kl_of_weights() - rows * self.mean_output_log_prob(outputs)
+
+    def mean_output_log_prob(self, outputs: Any, state: State | None = None) -> Tensor:
+        """The prior's term on a batch's outputs, per row."""
+        state = self._drawn_state() if state is None else state
+        values = self.prior.output_log_prob(outputs, state)
+        if values.dim() != 1 or (isinstance(outputs, Tensor) and len(values) != len(outputs)):
+            raise InputError(
+                f"output_log_prob must return one value per row, not the shape {(*values.shape,)}."
+            )
+        return values.mean()
+
+    def kl_of_weights(self, reduction: _Reduction = "sum") -> Tensor:
+        """As `kl`, without any term on the outputs."""
         if reduction not in ("sum", "tensor-mean"):
             raise InputError(f"reduction must be 'sum' or 'tensor-mean', not {reduction!r}.")
         if self._uncertain:
@@ -136,8 +174,8 @@ class BayesianNetwork(nn.Module):
             terms = self.kl_terms(self.state())
         if terms.shape != self.mean.shape:
             raise ValueError(
-                f"{type(self.prior).__name__}.kl must return one value per weight: "
-                f"shape {tuple(self.mean.shape)}, not {tuple(terms.shape)}"
+                f"{type(self.prior_traits().written).__name__}.kl must return one value per "
+                f"weight: shape {tuple(self.mean.shape)}, not {tuple(terms.shape)}"
             )
         if reduction == "sum":
             return terms.sum()
@@ -185,6 +223,13 @@ class BayesianNetwork(nn.Module):
         """What the prior offers a method."""
         return PriorTraits(self.prior, self.state(), _widened(self.mean).detach(), self._sizes)
 
+    def learned_scales(self, state: State | None = None) -> dict[str, float]:
+        """By each tensor's name, the learned factor on the prior as written, if there is one."""
+        if not isinstance(self.prior, LearnedScale):
+            return {}
+        scales = log_scales(state or self.state()).exp().tolist()
+        return dict(zip(self.variational_names(), scales, strict=True))
+
     def scale_parameters(self) -> list[Tensor]:
         """All that is learned beside the means and the deterministic layers."""
         return [self.rho, *self.prior_state.parameters(), *self.family_state.parameters()]
@@ -230,6 +275,22 @@ class BayesianNetwork(nn.Module):
     def extra_repr(self) -> str:
         return f"prior={self.prior!r}, weights={len(self.mean)}"
 
+    def _uncertain_hyperparameters(self) -> tuple[str, ...]:
+        """Those that get a Gaussian posterior here."""
+        traits = self.prior_traits()
+        if not self.integrates_hyperparameters:
+            return ()
+        if traits.written.kl_covers_hyperprior:
+            return () if traits.written is self.prior else (LOG_SCALE,)
+        return traits.hyperparameters
+
+    def _drawn_state(self) -> State:
+        if not self._uncertain:
+            return self.state()
+        return hyperposterior.draw(
+            self.prior, self.state(), self.family_state, self._uncertain
+        ).state
+
     def _outputs(self, weights: Iterable[Tensor], /, *args: Any, **kwargs: Any) -> Any:
         converted = partial(as_input, network=self.network, like=self._dtype_marker)
         with self._lender().exclusively():
@@ -271,17 +332,19 @@ def _module_of(tensors: State) -> nn.Module:
             holder.register_parameter(name, nn.Parameter(tensor.detach().clone()))
         else:
             holder.register_buffer(name, tensor.detach().clone())
-    holder.register_load_state_dict_pre_hook(_supply_empty_buffers)
+    holder.register_load_state_dict_pre_hook(_fit_buffers_to_stored)
     return holder
 
 
-def _supply_empty_buffers(
+def _fit_buffers_to_stored(
     holder: nn.Module, stored: dict[str, Tensor], prefix: str, *_: Any
 ) -> None:
-    """An empty tensor has no values to load, so a stored state need not have it."""
-    for name, buffer in holder.named_buffers():
+    """An empty tensor need not be stored, and one made from stand-in inputs has other rows."""
+    for name, buffer in list(holder.named_buffers()):
         if not buffer.numel():
             stored.setdefault(prefix + name, buffer)
+        elif prefix + name in stored:
+            setattr(holder, name, buffer.new_empty(stored[prefix + name].shape))
 
 
 def _widened(tensor: Tensor) -> Tensor:

@@ -163,3 +163,8 @@ class Sampler:
         except (pickle.PicklingError, AttributeError, TypeError):
             method = b""
         return {**vars(self), "_method": method}
+
+
+def seed_generators(seed: int, device: torch.device) -> None:
+    """Seeding an idle GPU takes longer than a small network's step, so a CPU run leaves it out."""
+    (torch.default_generator if device.type == "cpu" else torch).manual_seed(seed)

@@ -2,8 +2,9 @@
 
 import copy
 import math
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from spinbench.errors import InputError
 
 # No noise or attack takes a pixel from 1 to here.
 _BRIGHTEST_FLOAT = 16
+_STAND_IN_ROWS, _STAND_IN_VALUES = 1024, 2**22
 
 
 class TaskNetwork(nn.Module):
@@ -53,7 +55,7 @@ class TaskNetwork(nn.Module):
         self.register_load_state_dict_pre_hook(_make_room_for_offsets)  # type: ignore[no-untyped-call]
 
     def forward(self, inputs: Tensor) -> Tensor:
-        inputs = self._for_model(inputs)
+        inputs = self.for_model(inputs)
         lowered = self.precision == "bfloat16"
         with torch.autocast(inputs.device.type, torch.bfloat16) if lowered else nullcontext():
             outputs: Tensor = self.model(inputs).to(self.input_mean.dtype)
@@ -100,7 +102,8 @@ class TaskNetwork(nn.Module):
             raise ValueError(f"a stored mask is for {unknown[0]}, which the model does not have")
         return {name: p.bool().cpu() for name, p in probe.named_parameters() if name not in missing}
 
-    def _for_model(self, inputs: Tensor) -> Tensor:
+    def for_model(self, inputs: Tensor) -> Tensor:
+        """Raw inputs as the model receives them."""
         shape, dtype = self.info.input_shape, self.input_mean.dtype
         if inputs.dim() != 1 + len(shape):
             if math.prod(shape) not in (inputs.numel(), math.prod(inputs.shape[1:])):
@@ -146,3 +149,38 @@ def _make_room_for_offsets(
         key = f"{name}_offset"
         if prefix + key in state and getattr(network, key) is None:
             setattr(network, key, torch.zeros_like(network.get_buffer(f"{name}_mean")))
+
+
+class TrainingInputs:
+    """Where a prior's `weights.inputs` come from, within `with inputs.offered()`.
+
+    Without `batches`, noise stands in: for a check, or for a state that is about to be loaded.
+    """
+
+    def __init__(self, batches: Callable[[], Iterable[Tensor]] | None = None) -> None:
+        self._batches, self.were_read = batches, False
+
+    @contextmanager
+    def offered(self) -> Iterator[None]:
+        token = offered_inputs.set(self)
+        try:
+            yield
+        finally:
+            offered_inputs.reset(token)
+
+    @torch.no_grad()
+    def of(self, network: nn.Module) -> Tensor:
+        self.were_read = True
+        if not isinstance(network, TaskNetwork):
+            raise InputError("This prior reads the training inputs. Give them, as inputs=x.")
+        if self._batches:
+            device = network.input_mean.device
+            return torch.cat([network.for_model(batch.to(device)) for batch in self._batches()])
+        shape = network.info.input_shape
+        rows = min(_STAND_IN_ROWS, max(2, _STAND_IN_VALUES // math.prod(shape)))
+        noise = torch.randn(rows, *shape, generator=torch.Generator().manual_seed(0))
+        return (noise > 0).long() if network.info.as_is == "int64" else noise
+
+
+offered_inputs: ContextVar[TrainingInputs | None] = ContextVar("offered_inputs", default=None)
+"""A method builds its own `BayesianNetwork`, and need not hand the inputs on."""

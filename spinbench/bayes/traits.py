@@ -1,6 +1,8 @@
 """What a prior offers a method: its properties, and draws even from a bare density."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -8,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from spinbench.bayes.layout import find_sites, flatten
+from spinbench.bayes.task_network import TrainingInputs
 from spinbench.contracts.posterior import Posterior
 from spinbench.contracts.prior import Prior, State
 from spinbench.contracts.weights import Weights
@@ -17,6 +20,7 @@ _EVALUATIONS, _EVALUATIONS_AT_ONCE = 2**24, 2**22
 _FEWEST_CELLS, _MOST_CELLS = 1000, 40_000
 _FINEST_CELL, _REACH = 1e-7, 1e7
 _MASS_TOLERANCE = 0.05
+_BISECTIONS, _LEAST_JUMP, _NEGLIGIBLE_NATS = 25, 0.01, 12
 
 
 @dataclass(frozen=True)
@@ -29,31 +33,41 @@ class PriorTraits:
     sizes: tuple[int, ...]
 
     @property
+    def written(self) -> Prior:
+        """The prior as its author wrote it, without any learned scale."""
+        written = getattr(self.prior, "written", None)
+        return written if isinstance(written, Prior) else self.prior
+
+    @property
+    def has_output_term(self) -> bool:
+        return self.prior.defines("output_log_prob")
+
+    @property
     def draws_its_own_way(self) -> bool:
         """Whether it replaces the Gaussian draws of a variational posterior, as gates do."""
-        return self.defines("sample")
+        return self.prior.defines("sample")
 
     @property
     def has_density(self) -> bool:
         """Whether it has a log density over the weights that the network computes with."""
-        defined = self.defines("log_prob") or self.defines("joint_log_prob")
+        defined = self.prior.defines("log_prob") or self.prior.defines("joint_log_prob")
         return defined and not self.draws_its_own_way
 
     @property
     def has_kl_per_weight(self) -> bool:
         """False where a joint density is all that there is, so that only the KL's sum is known."""
-        return self.defines("kl") or not self.defines("joint_log_prob")
+        return self.prior.defines("kl") or not self.prior.defines("joint_log_prob")
 
     @property
     def has_own_draws(self) -> bool:
-        return self.defines("draw_weights")
+        return self.prior.defines("draw_weights")
 
     @cached_property
     def factorizes(self) -> bool:
         """Whether the weights are independent. It is tested, as a false claim gives wrong KLs."""
-        if not self.prior.factorizes or self.defines("joint_log_prob"):
+        if not self.written.factorizes or self.prior.defines("joint_log_prob"):
             return False
-        if self.defines("log_prob"):
+        if self.prior.defines("log_prob"):
             return _is_elementwise(lambda w: self.prior.log_prob(w, self.state), self.weights)
         return _is_elementwise(self._seeded_kl, self.weights)
 
@@ -91,10 +105,6 @@ class PriorTraits:
             slopes = torch.autograd.grad(density, list(probes.values()), allow_unused=True)
         return tuple(name for name, slope in zip(others, slopes, strict=True) if slope is not None)
 
-    def defines(self, hook: str) -> bool:
-        """Whether the prior has its own version of one of `Prior`'s methods."""
-        return getattr(type(self.prior), hook) is not getattr(Prior, hook)
-
     def _seeded_kl(self, mean: Tensor) -> Tensor:
         with torch.random.fork_rng([mean.device] if mean.is_cuda else []):
             q = Posterior(mean, torch.full_like(mean, 0.1), self.sizes, training=False)
@@ -103,18 +113,14 @@ class PriorTraits:
 
 def is_data_dependent(prior: Prior) -> bool:
     """Whether a prior will see the training data, as far as that is known before its fit."""
-    if prior.needs or type(prior).setup is Prior.setup:
-        return bool(prior.needs)
-    try:
-        with torch.random.fork_rng([]):
-            network = nn.Sequential(nn.Conv2d(2, 2, 3), nn.Linear(2, 2))
-            sites = find_sites(network)
-            weights = Weights(flatten(network, sites), sites)
-            state, sizes = prior.setup(weights), tuple(site.shape.numel() for site in sites)
-        return bool(PriorTraits(prior, state, weights.values, sizes).fitted_parameters)
-    except Exception:
-        # A prior made for one architecture may fail on this stand-in. Its fit will tell.
-        return False
+    if prior.needs or prior.defines("output_log_prob"):
+        return True
+    inputs = TrainingInputs()
+    # A prior made for one architecture may fail on this stand-in. Its fit will tell.
+    with suppress(Exception), torch.random.fork_rng([]):
+        if _on_a_stand_in(prior, partial(inputs.of, nn.Module())).fitted_parameters:
+            return True
+    return inputs.were_read
 
 
 @torch.no_grad()
@@ -134,18 +140,20 @@ def _is_elementwise(function: Callable[[Tensor], Tensor], x: Tensor) -> bool:
 def draws_from_prior(traits: PriorTraits, count: int) -> Iterator[Tensor]:
     """Flat weights, from the prior's `draw_weights` if it has one, and else from its density."""
     prior, state, weights = traits.prior, traits.state, traits.weights
+    if traits.has_output_term:
+        raise InputError("A prior with a term on the outputs cannot be drawn from.")
     if traits.has_own_draws:
         yield from (prior.draw_weights(weights, state) for _ in range(count))
         return
     if not (traits.has_density and traits.factorizes):
         raise InputError(
-            f"{type(prior).__name__} has no log density of independent weights to draw from. "
-            "Define its draw_weights."
+            f"{type(traits.written).__name__} has no log density of independent weights to draw "
+            "from. Define its draw_weights."
         )
     per_weight = [v for v in state.values() if v.shape == weights.shape and v.is_floating_point()]
     centers = [weights, *per_weight]
     if not traits.hyperparameters:
-        yield from draw_elementwise(lambda w: prior.log_prob(w, state), centers, count)
+        yield from _draw_normalized(lambda w: prior.log_prob(w, state), centers, count)
         return
 
     def log_hyperprior(name: str, values: Tensor) -> Tensor:
@@ -153,18 +161,31 @@ def draws_from_prior(traits: PriorTraits, count: int) -> Iterator[Tensor]:
         return prior.log_hyperprior({**state, name: values})[name].reshape(len(values), -1)
 
     hyperparameters = {
-        name: draw_elementwise(partial(log_hyperprior, name), [state[name].flatten()], count)
+        name: _draw_normalized(partial(log_hyperprior, name), [state[name].flatten()], count)
         for name in traits.hyperparameters
     }
     for number in range(count):
         given = {name: each[number].view_as(state[name]) for name, each in hyperparameters.items()}
-        yield draw_elementwise(partial(prior.log_prob, state={**state, **given}), centers, 1)[0]
+        yield _draw_normalized(partial(prior.log_prob, state={**state, **given}), centers, 1)[0]
+
+
+def _draw_normalized(
+    log_density: Callable[[Tensor], Tensor], centers: Sequence[Tensor], count: int
+) -> Tensor:
+    draws, masses = draw_elementwise(log_density, centers, count)
+    worst = masses[(masses - 1).abs().argmax()].item()
+    if abs(worst - 1) > _MASS_TOLERANCE:
+        raise InputError(
+            f"The prior's density sums to {worst:.3g} on a grid, not 1. Add its normalising "
+            "constant, or if it has narrow peaks, define its draw_weights."
+        )
+    return draws
 
 
 def draw_elementwise(
     log_density: Callable[[Tensor], Tensor], centers: Sequence[Tensor], count: int
-) -> Tensor:
-    """`(count, elements)` draws of independent elements, by summing their densities on a grid.
+) -> tuple[Tensor, Tensor]:
+    """`(count, elements)` draws of independent elements, and their densities' sums on a grid.
 
     Each element's cells are finest at the likeliest of zero and `centers`, and widen in proportion
     to their distance from it, so that one grid serves a narrow density and a heavy tail alike.
@@ -187,10 +208,53 @@ def draw_elementwise(
         cell = torch.searchsorted(running, torch.rand_like(draws) * total[:, None], right=True)
         taken, cell = cell < len(low), cell.clamp(max=len(low) - 1)
         draws = torch.where(taken, low[cell] + width[cell] * torch.rand_like(draws), draws)
-    worst = total[(total - 1).abs().argmax()].item()
-    if abs(worst - 1) > _MASS_TOLERANCE:
-        raise InputError(
-            f"The prior's density sums to {worst:.3g} on a grid, not 1. Add its normalising "
-            "constant, or if it has narrow peaks, define its draw_weights."
-        )
-    return center + draws.T
+    return center + draws.T, total
+
+
+@torch.enable_grad()
+def jump_in_density(prior: Prior) -> float | None:
+    """A weight at which the log density jumps, as at a bound, where it still has mass.
+
+    Every method follows the gradient, which does not show a jump. It is sought on a stand-in
+    network, along a line on which all the weights are equal.
+    """
+    with suppress(Exception), torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        traits = _on_a_stand_in(prior, lambda: torch.randn(20, 2, 3, 3, dtype=torch.float64))
+
+        def along(places: Tensor) -> Tensor:
+            places = places.detach().requires_grad_()
+            w = places[:, None].expand(-1, len(traits.weights))
+            values = prior.joint_log_prob(w, traits.state) + 0 * places
+            (slopes,) = torch.autograd.grad(values.sum(), places)
+            return torch.stack([places, values, slopes.nan_to_num()]).detach()
+
+        grid = along(1e-3 * torch.linspace(-12, 12.01, 400, dtype=torch.float64).sinh())
+        left, right = grid[:, :-1], grid[:, 1:]
+        for _ in range(_BISECTIONS):
+            middle = along((left[0] + right[0]) / 2)
+            goes_left = _unexplained(left, middle) >= _unexplained(middle, right)
+            left, right = (
+                torch.where(goes_left, left, middle),
+                torch.where(goes_left, middle, right),
+            )
+        allowed = _LEAST_JUMP + (right[0] - left[0]) * (left[2].abs() + right[2].abs())
+        least = grid[1].nan_to_num(-math.inf).max() - _NEGLIGIBLE_NATS * len(traits.weights)
+        jumps = (_unexplained(left, right) > allowed) & (torch.fmax(left[1], right[1]) > least)
+        if jumps.any():
+            return float(left[0, jumps].abs().min())
+    return None
+
+
+def _unexplained(left: Tensor, right: Tensor) -> Tensor:
+    """Between two points, each a place, a value and a slope: the change that the slopes miss."""
+    missed = right[1] - left[1] - (right[0] - left[0]) * (left[2] + right[2]) / 2
+    return torch.where(left[1].isfinite() | right[1].isfinite(), missed.abs().nan_to_num(1e300), 0)
+
+
+def _on_a_stand_in(prior: Prior, load_inputs: Callable[[], Tensor]) -> PriorTraits:
+    network = nn.Sequential(nn.Conv2d(2, 2, 3), nn.Linear(2, 2)).double()
+    sites = find_sites(network)
+    weights = Weights(flatten(network, sites), sites, load_inputs)
+    sizes = tuple(site.shape.numel() for site in sites)
+    return PriorTraits(prior, prior.setup(weights), weights.values, sizes)

@@ -86,6 +86,11 @@ def _split_its_own_files(entry: "Entry") -> bool:
     return entry.plugins.task.name in ("table", "image-folder", "huggingface")
 
 
+def _sampled_scales_with_a_bias(entry: "Entry") -> bool:
+    prior = entry.plugins.prior and entry.plugins.prior.name
+    return entry.plugins.method.name == "sghmc" and prior in ("ard", "horseshoe")
+
+
 CORRECTIONS = (
     Correction(2, "Pruned networks are now fine-tuned as SPIN's authors do it.", _was_fine_tuned),
     Correction(
@@ -96,4 +101,7 @@ CORRECTIONS = (
     Correction(2, "ResNet-18 now starts every BatchNorm scale at 1.", _is_resnet18),
     Correction(2, "Enlarged images now get a random resized crop.", _cropped_after_enlarging),
     Correction(2, "Repeated rows now stay on one side of a split.", _split_its_own_files),
+    Correction(
+        3, "SGHMC no longer holds a prior's scales at large values.", _sampled_scales_with_a_bias
+    ),
 )

@@ -26,6 +26,7 @@ class Kind(StrEnum):
     segmentation = auto()
     overpruning = auto()
     curves = auto()
+    chains = auto()
     sweep = auto()
     prior = auto()
     theory = auto()

@@ -7,7 +7,9 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from spinbench.bayes.learned_scale import LearnedScale
 from spinbench.bayes.network import BayesianNetwork
+from spinbench.bayes.traits import jump_in_density
 from spinbench.cli.findings import (
     NotApplicableError,
     WrongError,
@@ -20,7 +22,7 @@ from spinbench.contracts.prior import Prior
 from spinbench.errors import InputError, summarize
 
 _DRAWS, _REPEATS, _STANDARD_ERRORS = 20_000, 200, 6
-_PRIOR_DRAWS = 400
+_PRIOR_DRAWS, _ROWS = 400, 50
 # What the estimate of a joint integral may be off by, in nats per weight.
 _JOINT_TOLERANCE = 0.05
 
@@ -66,6 +68,9 @@ class _Checks:
             "the density integrates to 1": self._is_normalized,
             "the KL agrees with the log density": self._kl_agrees,
             "its draws agree with the log density": self._draws_agree,
+            "no jump in the density": self._is_continuous,
+            "its term on the outputs": self._output_term_is_by_row,
+            "its scale can be learned": self._scale_can_be_learned,
             "dtype": lambda: keeps_dtype(self.network(), self._inputs, _draw_and_kl),
             "device": lambda: keeps_device(self.network(), self._inputs, _draw_and_kl),
             "the same draws for the same seed": self._is_seeded,
@@ -81,7 +86,8 @@ class _Checks:
         weight = model.get_parameter("0.weight")
         weight.data.mul_(torch.rand_like(weight) < 0.6)
         try:
-            return BayesianNetwork(model, self._prior, init_std=0.2)
+            inputs = torch.randn(_ROWS, *self._inputs.shape[1:])
+            return BayesianNetwork(model, self._prior, init_std=0.2, inputs=inputs)
         except Exception as error:
             # It may be made for real networks. If it fails on those too, the tiny run says so.
             reason = f"it cannot be set up on a tiny network ({summarize(error)})"
@@ -99,7 +105,7 @@ class _Checks:
             for parameter, value in ((bnn.mean, mean), (bnn.rho, rho)):
                 if value is not None:
                     parameter.data.fill_(value)
-            kl = bnn.kl()
+            kl = bnn.kl_of_weights()
             require(kl.isfinite(), f"the KL is {kl.item()} {where}. Work in logs")
             require(kl.requires_grad, "the KL has no gradient. Use torch, and detach nothing")
             kl.backward()
@@ -111,7 +117,7 @@ class _Checks:
     def _network_with_density(self) -> BayesianNetwork:
         bnn = self.network().double().eval()
         traits = bnn.prior_traits()
-        if not (traits.defines("log_prob") or traits.defines("joint_log_prob")):
+        if not (traits.prior.defines("log_prob") or traits.prior.defines("joint_log_prob")):
             raise NotApplicableError("it defines no log_prob")
         return bnn
 
@@ -181,7 +187,7 @@ class _Checks:
         traits = bnn.prior_traits()
         if not traits.has_own_draws:
             raise NotApplicableError("they are computed from it")
-        if traits.hyperparameters or not traits.has_density:
+        if traits.hyperparameters or traits.has_output_term or not traits.has_density:
             raise NotApplicableError("they are not from that density alone")
         draws = torch.stack(list(bnn.prior_weights(_PRIOR_DRAWS))).requires_grad_()
         (slopes,) = torch.autograd.grad(
@@ -195,6 +201,32 @@ class _Checks:
                 (per_draw.mean() + 1).abs() < _STANDARD_ERRORS * error + 0.02,
                 f"draw_weights has another spread or shape than the density, in {tensor.name}",
             )
+
+    def _is_continuous(self) -> None:
+        self._network_with_density()
+        if (place := jump_in_density(self._prior)) is not None:
+            raise WrongError(f"it jumps at about ±{place:.2g}, which no gradient shows. Smooth it")
+
+    def _output_term_is_by_row(self) -> None:
+        if not self._prior.defines("output_log_prob"):
+            raise NotApplicableError("it has none")
+        state, outputs = self.network().state(), torch.randn(5, 2).mul(30).requires_grad_()
+        values = self._prior.output_log_prob(outputs, state)
+        require(values.shape == (5,), f"it must give one value per row, not {(*values.shape,)}")
+        require(values.requires_grad, "it has no gradient. Use torch, and detach nothing")
+        (slopes,) = torch.autograd.grad(values.sum(), outputs)
+        require(slopes.isfinite().all(), "it is not finite for confident outputs. Work in logs")
+        require(
+            torch.allclose(self._prior.output_log_prob(outputs[:2], state), values[:2]),
+            "a row's value depends on the rest of its batch, so minibatches would change the prior",
+        )
+
+    def _scale_can_be_learned(self) -> None:
+        if self._prior.needs or not self.network().prior_traits().has_density:
+            raise NotApplicableError("that is for a density that needs no trained network")
+        scaled = _Checks(LearnedScale(written=self._prior), self._convolutional)
+        kl = scaled.network().kl_of_weights()
+        require(kl.isfinite(), f"the KL is then {kl.item()}. Work in logs")
 
     def _is_seeded(self) -> None:
         first, second = (_draw_and_kl(self.network(), self._inputs) for _ in range(2))
@@ -230,4 +262,5 @@ def _worst_mass(log_density: Callable[[Tensor], Tensor], centers: Tensor) -> flo
 
 def _draw_and_kl(module: nn.Module, inputs: Tensor) -> list[Tensor]:
     assert isinstance(module, BayesianNetwork)
-    return [module(inputs), module.kl()]
+    outputs = module(inputs)
+    return [outputs, module.kl(outputs=outputs, rows=_ROWS)]

@@ -1,7 +1,7 @@
 """The contract of a method: how a predictive distribution is fitted."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Protocol
 
@@ -21,6 +21,7 @@ class FitSetup:
 
     settings: FitSettings
     prior: Prior | None
+    """Under `fit.learn_scale`, it is a prior that holds the suite's, and adds the scales."""
     network: Callable[[NetworkName], nn.Module]
     """A new copy of an untrained network, or of one that the method or its prior `needs`."""
     data: DataInfo
@@ -49,18 +50,30 @@ class Trainer(Protocol):
         module: nn.Module,
         *,
         penalty: Callable[[], Tensor] | None = None,
+        output_penalty: Callable[[Tensor], Tensor] | None = None,
         scales: Iterable[Tensor] = (),
         update: Update | None = None,
+        epoch: Callable[[int], tuple[float, float]] | None = None,
         after_step: Callable[[int, int], None] | None = None,
         steps_per_batch: int = 1,
         rate_share: float = 1.0,
     ) -> None:
         """Minimise the mean NLL plus `penalty()`. The parameters in `scales` get `scale_lr`.
 
+        `output_penalty(outputs)` is a further part of the penalty, from the batch's outputs.
         An `update` takes the place of the loss and the optimiser, and its last epoch is kept.
+        So does `epoch(number)`, which reads no batches and returns the same two numbers.
         `after_step(step, steps)` is called after each step, of either kind. `rate_share`
         multiplies the learning rates, as a second training from a first one's optimum may need.
         """
+
+    def compiles(self, calls: int) -> bool:
+        """Whether to compile a function that will be called so often. The user may have said."""
+
+    def compiled(
+        self, function: Callable[..., Tensor], examples: Sequence[Tensor]
+    ) -> Callable[..., Tensor]:
+        """A function of tensors like `examples`: compiled if that is safe, and else as written."""
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """The training inputs and targets, in order and unaugmented, on the device."""
@@ -86,6 +99,9 @@ class Method(PluginWithRecipe):
 
     Its fresh networks then start as the dense one does, pretrained if the model is.
     """
+
+    fits_output_terms: ClassVar[bool] = False
+    """True if it counts a prior's `output_log_prob`. If not, the core refuses such a prior."""
 
     def check_setup(self, setup: FitSetup) -> None:
         """Raise `InputError` for what it cannot fit. Nothing is trained yet, nor is any network."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -52,6 +52,10 @@ class Posterior:
         if any(value.requires_grad or value.shape != self.mean.shape for value in given):
             return plain(self.mean, self.std)
         return with_slopes(plain, shortcut, self.mean, self.std)
+
+    def divided(self, scale: Tensor) -> "Posterior":
+        """The posterior of w / scale. Dividing a prior alike leaves their KL as it was."""
+        return replace(self, mean=self.mean / scale, std=self.std / scale)
 
     def spread(self, per_tensor: Tensor) -> Tensor:
         """Repeat one value per tensor for each of that tensor's weights."""

@@ -77,6 +77,12 @@ class Prior(Plugin):
         """
         return {}
 
+    def output_log_prob(self, outputs: Tensor, state: State) -> Tensor:
+        """One value for each row of the network's outputs. Those of all the training rows are added
+        to the log prior, which is then no longer normalised.
+        """
+        raise NotImplementedError(f"{type(self).__name__} defines no output_log_prob")
+
     # Shortcuts, none of which changes what the prior is.
 
     def kl(self, q: Posterior, state: State) -> Tensor:
@@ -119,6 +125,10 @@ class Prior(Plugin):
     def start(self, state: State) -> tuple[Tensor, Tensor] | None:
         """The means and sds at which q starts, for a prior that insists on its own."""
         return None
+
+    def defines(self, hook: str) -> bool:
+        """Whether it has its own version of one of `Prior`'s methods."""
+        return getattr(type(self), hook) is not getattr(Prior, hook)
 
     def _checked_log_prob(self, w: Tensor, state: State) -> Tensor:
         log_prob = self.log_prob(w, state)

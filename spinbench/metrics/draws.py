@@ -1,20 +1,25 @@
-"""A network's draws on one split, in pieces that fit in memory."""
+"""A network's draws on one split, in pieces that fit in memory, and what needs them all."""
 
+import math
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 Block = tuple[Tensor, Tensor]
 """Every draw's outputs for some rows, `(draws, rows, outputs)`, and the targets of those rows."""
 
 _MOST_BYTES_IN_MEMORY = 2**26
+_FEWEST_DRAWS, _NOT_MIXED = 4, 1e6
+_JOINT_ROWS, _PAIRS_PER_ROW = 10, 2
 
 
 @dataclass(frozen=True)
@@ -72,3 +77,49 @@ def replayable(
                 yield torch.from_numpy(np.load(file)), torch.from_numpy(np.load(file))
 
         yield replay
+
+
+def mixing_of(values: Tensor) -> tuple[NDArray[Any], NDArray[Any]]:
+    """For `(chains, draws, values)`: each one's rank-normalised R-hat, and its bulk effective size.
+
+    Vehtari et al., 2021. One chain is judged by its halves. Values that never vary count for
+    nothing, unless none does.
+    """
+    from arviz_stats.base import array_stats
+
+    draws = values.double().movedim(2, 0).numpy()
+    varies = np.ptp(draws, axis=(1, 2)) != 0
+    if draws.shape[2] < _FEWEST_DRAWS or not varies.any():
+        return np.full(len(draws), _NOT_MIXED), np.ones(len(draws))
+    half = draws.shape[2] // 2
+    several = draws if draws.shape[1] > 1 else draws[..., : 2 * half].reshape(-1, 2, half)
+    with np.errstate(all="ignore"):
+        r_hat = np.nan_to_num(array_stats.rhat(several), nan=_NOT_MIXED).clip(max=_NOT_MIXED)
+        ess = np.nan_to_num(array_stats.ess(draws), nan=1.0)
+    return np.where(varies, r_hat, np.nan), np.where(varies, ess, np.nan)
+
+
+class JointLoss:
+    """The dyadic joint NLL of Osband et al., 2022, per row, gathered block by block.
+
+    Ten rows are drawn from a pair of test rows, and all ten targets are scored together. The sum
+    over those draws is exact. The pairs are a fixed random sample from within each block.
+    """
+
+    def __init__(self) -> None:
+        self._total, self._rows = 0.0, 0
+
+    def add(self, log_likelihoods: Tensor) -> None:
+        """Of each row's target under each draw: `(draws, rows)`."""
+        draws, rows = log_likelihoods.shape
+        random = np.random.RandomState(0)
+        for _ in range(_PAIRS_PER_ROW):
+            partners = log_likelihoods[:, random.permutation(rows)]
+            for own in range(_JOINT_ROWS + 1):
+                together = own * log_likelihoods + (_JOINT_ROWS - own) * partners
+                chance = math.comb(_JOINT_ROWS, own) / 2**_JOINT_ROWS
+                self._total -= chance * (together.logsumexp(0) - math.log(draws)).sum().item()
+        self._rows += rows * _PAIRS_PER_ROW * _JOINT_ROWS
+
+    def mean(self) -> float:
+        return self._total / self._rows

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from spinbench.contracts.settings import Averaging, EvaluateSettings
 from spinbench.contracts.task import VOID, DataInfo
 from spinbench.metrics.classification import ClassificationScores, fit_temperature, log_predictive
-from spinbench.metrics.draws import Block, RowTable, SplitDraws, replayable
+from spinbench.metrics.draws import Block, JointLoss, RowTable, SplitDraws, replayable
 from spinbench.metrics.ood import ood_metrics, uncertainty_by_row, uncertainty_scores
 from spinbench.metrics.regression import mixture, regression_scores
 from spinbench.metrics.segmentation import PooledScores
@@ -77,13 +77,14 @@ class Classification(Likelihood):
         """The columns of OOD sets after the first end in `/<set>`."""
         temperature, validation_nll = self._calibrate(scoring)
         scores = ClassificationScores(scoring.settings.average, temperature)
-        inside, labels = RowTable(), Counter[int]()
+        inside, labels, joint = RowTable(), Counter[int](), JointLoss()
         for logits, targets in scoring.test.blocks():
             scores.add(logits, targets)
+            joint.add(logits.double().log_softmax(-1)[:, range(len(targets)), targets])
             labels.update(targets.tolist())
             if scoring.ood:
                 inside.add(uncertainty_scores(logits))
-        metrics = scores.metrics()
+        metrics = scores.metrics() | {"nll_joint": joint.mean()}
         for index, (name, draws) in enumerate(scoring.ood.items()):
             detection = ood_metrics(inside.columns(), uncertainty_by_row(draws.blocks()))
             suffix = f"/{name}" if index else ""

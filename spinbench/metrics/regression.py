@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Categorical, Distribution, MixtureSameFamily, Normal
 
-from spinbench.metrics.draws import Block, RowTable
+from spinbench.metrics.draws import Block, JointLoss, RowTable
+
+_MOST_DRAWS_ALL_PAIRED, _PARTNERS = 400, 16
 
 
 def mixture(outputs: Tensor) -> Distribution:
@@ -20,9 +22,10 @@ def mixture(outputs: Tensor) -> Distribution:
 
 def regression_scores(blocks: Iterable[Block]) -> tuple[dict[str, float], float]:
     """The metrics, and the sd of the targets."""
-    table = RowTable()
+    table, joint = RowTable(), JointLoss()
     for outputs, targets in blocks:
         predictive, truth = mixture(outputs), targets.double()
+        joint.add(predictive.component_distribution.log_prob(truth[:, None]).T)
         table.add(
             {
                 "target": truth,
@@ -36,19 +39,33 @@ def regression_scores(blocks: Iterable[Block]) -> tuple[dict[str, float], float]
     by_row = table.columns()
     spread = by_row.pop("target").std(correction=0).item()
     means = {name: values.mean().item() for name, values in by_row.items()}
-    return {"rmse": math.sqrt(means.pop("squared_error")), **means}, spread
+    return {
+        "rmse": math.sqrt(means.pop("squared_error")),
+        **means,
+        "nll_joint": joint.mean(),
+    }, spread
 
 
 def _crps(outputs: Tensor, targets: Tensor) -> Tensor:
-    """E|X - y| - E|X - X'| / 2, in closed form for each pair of components."""
+    """E|X - y| - E|X - X'| / 2, in closed form for each pair of components.
+
+    Among many draws, each is paired only with some others, spaced evenly through the rest.
+    """
     means, stds = outputs.double().unbind(-1)
     to_target = _expected_magnitude(means - targets, stds).mean(0)
     variances = stds.square()
     # Half of the sum over all pairs: each component with itself, and then with the later ones.
-    within = stds.sum(0) / math.sqrt(math.pi)
-    for later in range(1, len(outputs)):
-        spread = (variances[later:] + variances[later - 1]).sqrt_()
-        within += _expected_magnitude(means[later:] - means[later - 1], spread).sum(0)
+    within, count = stds.sum(0) / math.sqrt(math.pi), len(outputs)
+    if count <= _MOST_DRAWS_ALL_PAIRED:
+        for later in range(1, count):
+            spread = (variances[later:] + variances[later - 1]).sqrt_()
+            within += _expected_magnitude(means[later:] - means[later - 1], spread).sum(0)
+    else:
+        for partner in range(_PARTNERS):
+            shift = round((partner + 0.5) / _PARTNERS * count / 2)
+            spread = (variances + variances.roll(shift, 0)).sqrt_()
+            pairs = _expected_magnitude(means - means.roll(shift, 0), spread).sum(0)
+            within += pairs * (count - 1) / (2 * _PARTNERS)
     return to_target - within / len(outputs) ** 2
 
 

@@ -1,5 +1,6 @@
 """Flags: the reasons not to trust a row that finished without an error, and lesser marks."""
 
+import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -16,7 +17,9 @@ class Mark(NamedTuple):
 
 FLAGS = {
     "shortened": Mark("s", "training was cut short, so the figures are a trial's"),
-    "unconverged": Mark("u", "the sampler's chains disagree, or run too hot"),
+    "unconverged": Mark(
+        "u", "the sampler's chains have not mixed, so the figures are partly the sampler's"
+    ),
     "chance-level": Mark("c", "the predictions are no better than ignoring the inputs"),
     "negative-kl": Mark("n", "the KL is negative, so the prior is probably not normalised"),
     "unpruned": Mark("p", "it rests on a pruned network, but on some seed nothing was pruned"),
@@ -32,7 +35,8 @@ MARKS = {
 }
 _SIGNS = {"data-dependent": "*", "still improving": "~"}
 
-_MOST_TYPICAL_R_HAT, _MOST_WORST_R_HAT = 1.1, 1.5
+_MOST_MEDIAN_R_HAT, _MOST_HIGH_R_HAT, _LEAST_MEDIAN_ESS = 1.05, 1.1, 100
+_MOST_DIVERGENT_SHARE = 0.05
 _MOST_HEAT = 1.15
 # How much better than chance a fit has to be: a share of chance's error rate, NLL or RMSE.
 _ERROR_RATE_GAIN, _NLL_GAIN, _RMSE_GAIN = 0.1, 0.02, 0.02
@@ -53,7 +57,7 @@ def flags_of(
     known = {name: value for name, value in metrics.items() if value is not None}
     raised = {
         "shortened": shortened,
-        "unconverged": _is_unconverged(known),
+        "unconverged": "r_hat" in known and not converged(known),
         "chance-level": _is_chance_level(known, chance),
         "negative-kl": known.get("kl", 0) < _LEAST_KL,
         "unpruned": known.get("sparsity") == 0,
@@ -73,12 +77,17 @@ def legend(marks: Collection[str]) -> list[str]:
     return [f"{_SIGNS.get(m, f'[{m}]')} {MARKS[m].meaning}." for m in MARKS if m in marks]
 
 
-def _is_unconverged(metrics: Mapping[str, float]) -> bool:
-    worst = metrics.get("r_hat", 1)
-    typical = metrics.get("r_hat_median", worst)
-    disagree = typical > _MOST_TYPICAL_R_HAT or worst > _MOST_WORST_R_HAT
-    # Chains that are all too hot agree with each other, on the wrong distribution.
-    return disagree or ("r_hat" in metrics and metrics.get("heat", 1) > _MOST_HEAT)
+def converged(diagnostics: Mapping[str, float]) -> bool:
+    """Whether a sampler's columns pass. Where older rows lack a quantile, the worst stands in."""
+    r_hat, ess = diagnostics.get("r_hat", 1), diagnostics.get("ess", math.inf)
+    return (
+        diagnostics.get("r_hat_median", r_hat) <= _MOST_MEDIAN_R_HAT
+        and diagnostics.get("r_hat_95", r_hat) <= _MOST_HIGH_R_HAT
+        and diagnostics.get("ess_median", ess) >= _LEAST_MEDIAN_ESS
+        and diagnostics.get("divergent_share", 0) <= _MOST_DIVERGENT_SHARE
+        # Chains that are all too hot agree with each other, on the wrong distribution.
+        and diagnostics.get("heat", 1) <= _MOST_HEAT
+    )
 
 
 def _is_chance_level(metrics: Mapping[str, float], chance: Chance | None) -> bool:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from spinbench.bayes.batch_norm import PerDrawStatistics
+from spinbench.bayes.learned_scale import with_learned_scale
 from spinbench.bayes.task_network import TaskNetwork
 from spinbench.contracts.method import FitSetup, Method
 from spinbench.contracts.model import Model
@@ -141,7 +142,7 @@ class FittedRow:
         context: RowContext,
     ) -> Self:
         """As a fit stage stored it, on the context's device. This reads no data."""
-        device = context.device
+        device, prior = context.device, with_learned_scale(prior, settings.learn_scale)
         setup = FitSetup(
             settings, prior, lambda _: context.blank_network().to(device), context.info
         )

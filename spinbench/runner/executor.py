@@ -146,7 +146,7 @@ class Executor:
         with torch.enable_grad():
             result = _RUNNERS[stage.kind](job)
         shape = {key: value for key, value in asdict(job.context.info).items() if value is not None}
-        compiled = any(history.compiled for history in job.histories)
+        compiled = job.compiled_a_function or any(history.compiled for history in job.histories)
         return StageRecord(
             key=stage.key,
             inputs=StageInputs.model_validate(stage.inputs),

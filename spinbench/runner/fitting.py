@@ -1,14 +1,16 @@
 """The stage that runs a method."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from spinbench.bayes.learned_scale import with_learned_scale
 from spinbench.bayes.network import BayesianNetwork
+from spinbench.bayes.task_network import TrainingInputs
 from spinbench.contracts.identity import is_built_in
 from spinbench.contracts.method import FitSetup
 from spinbench.contracts.settings import TrainingSettings
@@ -18,12 +20,14 @@ from spinbench.runner.job import Job
 from spinbench.runner.models import model_outputs
 from spinbench.runner.noise import set_noise, takes_noise_from_validation
 from spinbench.store.records import FitResult, NetworkResult
+from spinbench.training.compiling import calls_repay_compiling, compiled_function
 from spinbench.training.loop import Epoch, Objective
 from spinbench.training.optimizer import rate_factor
 
 _STILL_IMPROVING_NATS = 0.05
 # Fixed, since `evaluate.samples` is no part of a fit's key.
 _NOISE_DRAWS = 30
+_ROWS_AT_ONCE = 1024
 
 
 class FitTrainer:
@@ -49,6 +53,17 @@ class FitTrainer:
         objective |= {"scale_lr": settings.scale_lr, "penalty_warmup": settings.kl_warmup}
         self._job.train(module, "fit", Objective(validation_nll, **objective))
 
+    def compiles(self, calls: int) -> bool:
+        wanted = self._job.compiled
+        return calls_repay_compiling(self._context.device, calls) if wanted is None else wanted
+
+    def compiled(
+        self, function: Callable[..., Tensor], examples: Sequence[Tensor]
+    ) -> Callable[..., Tensor]:
+        compiled = compiled_function(function, examples)
+        self._job.compiled_a_function |= compiled is not function
+        return compiled
+
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         return self._context.on_device("train").in_order(size)
 
@@ -63,10 +78,15 @@ def fit(job: Job) -> FittedRow:
     """Have the stage's method build its module and fit it."""
     experiment, context = job.stage.experiment, job.context
     method, settings = experiment.method.plugin, experiment.settings.fit
-    prior = experiment.prior.plugin if experiment.prior else None
+    written = experiment.prior.plugin if experiment.prior else None
+    prior = with_learned_scale(written, settings.learn_scale)
     setup = FitSetup(settings, prior, lambda name: _network(job, name), context.info)
-    fitted = FittedRow(method.build(setup).to(context.device), method, settings, context)
-    method.fit(fitted.module, setup, FitTrainer(job))
+    trainer = FitTrainer(job)
+    inputs = TrainingInputs(lambda: (x for x, _ in trainer.batches(_ROWS_AT_ONCE)))
+    with inputs.offered():
+        fitted = FittedRow(method.build(setup).to(context.device), method, settings, context)
+        method.fit(fitted.module, setup, trainer)
+    job.read_inputs = inputs.were_read
     reads_noise = method.reads is None or "noise" in method.reads
     if reads_noise and takes_noise_from_validation(settings, context):
         set_noise(fitted.module, fitted.predictor(_NOISE_DRAWS), context)
@@ -85,8 +105,8 @@ def run_fit(job: Job) -> FitResult:
         columns: dict[str, Any] = finite_columns(method.report(module.eval()))
     job.save({"module": module.state_dict()})
 
-    bayesian = (part for part in module.modules() if isinstance(part, BayesianNetwork))
-    if any(part.prior_traits().fitted_parameters for part in bayesian):
+    priors = [part.prior_traits() for part in module.modules() if isinstance(part, BayesianNetwork)]
+    if job.read_inputs or any(traits.fitted_parameters for traits in priors):
         columns["data_dependent"] = True
     if not is_built_in(type(context.model)):
         columns["model_outputs"] = model_outputs(context.model, context.info)
@@ -94,7 +114,8 @@ def run_fit(job: Job) -> FitResult:
     if job.histories and (kl := columns.get("kl")) is not None:
         history = job.histories[-1]
         observations = context.catalog.observations(job.stage.splits["train"])
-        columns["elbo"] = -(history.epochs[history.kept]["nll"] + kl / observations)
+        if not any(traits.has_output_term for traits in priors):
+            columns["elbo"] = -(history.epochs[history.kept]["nll"] + kl / observations)
         if settings.kl == "sum":
             columns["still_improving"] = still_improving(history.epochs, settings)
     return FitResult.model_validate(columns)

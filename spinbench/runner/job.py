@@ -39,6 +39,9 @@ class Job:
     compiled: bool | None = False
     on_epoch: Callable[[History], None] = lambda _: None
     histories: list[History] = field(default_factory=list)
+    compiled_a_function: bool = False
+    read_inputs: bool = False
+    """Whether a prior has asked for the training inputs."""
     _used: list[StageRecord] = field(default_factory=list)
     _clock_start: float = field(default_factory=time.perf_counter)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from spinbench.bayes.traits import is_data_dependent
 from spinbench.contracts.options import show
-from spinbench.contracts.settings import TABLES, FitSettings, TrainingSettings
+from spinbench.contracts.settings import TABLES, TrainingSettings
 from spinbench.errors import enumerated
 from spinbench.runner.plan import NUMERICS, Planner, Stage, with_ancestors
 from spinbench.store.folder import RunFolder
@@ -22,7 +22,7 @@ def list_row(
 ) -> ListedRow:
     """`known` is the folder's record of its splits."""
     evaluation = planner.evaluation(experiment)
-    prior, declared, reads = experiment.prior, experiment.declared, experiment.method.plugin.reads
+    prior, declared = experiment.prior, experiment.declared
     read = {role: known[ref.id] for role, ref in evaluation.splits.items() if ref.id in known}
     row = {
         **experiment.identity(),
@@ -38,7 +38,7 @@ def list_row(
         "declared": {
             "task": declared.task.describe(),
             "seeds": declared.seeds,
-            "fit_keys": sorted(FitSettings.model_fields if reads is None else reads),
+            "fit_keys": sorted(experiment.fit_keys),
             "fit_epochs": declared.recipe.fit.epochs,
             "dense_epochs": declared.recipe.dense.epochs,
             "fit_passes": declared.recipe.fit.passes,

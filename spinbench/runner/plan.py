@@ -15,12 +15,12 @@ from spinbench.suite.experiment import Experiment
 from spinbench.suite.protocols import DEFAULTS
 from spinbench.suite.suite import refuse_too_many
 
-NUMERICS = 2
+NUMERICS = 3
 """Rises with each correction that changes results. `board/rules.py` lists them."""
 
 # Raise a kind's number with any change to the core that alters what it computes. Other rounding, or
 # other random numbers from the same distribution, are no more than a change of device.
-_STAGE_VERSIONS = {"dense": 1, "prune": 1, "search": 1, "fit": 1, "tune": 1, "evaluate": 2}
+_STAGE_VERSIONS = {"dense": 1, "prune": 1, "search": 1, "fit": 1, "tune": 1, "evaluate": 3}
 _TRAINED_UNDER = {"dense": "dense", "prune": "finetune", "fit": "fit"}
 
 
@@ -117,11 +117,10 @@ class Planner:
         return self._stage("tune", f"tune {experiment.label}", experiment, settings, {}, (*fits,))
 
     def fit(self, experiment: Experiment) -> Stage:
-        reads = experiment.method.plugin.reads
         settings = {
             "method": experiment.method.in_keys,
             "prior": experiment.prior.in_keys if experiment.prior else None,
-            "fit": experiment.settings.fit.model_dump(include=None if reads is None else {*reads}),
+            "fit": experiment.settings.fit.model_dump(include=experiment.fit_keys),
         }
         parents = {
             name: self._dense(experiment) if name == "dense" else self._pruned(experiment)

@@ -3,15 +3,20 @@
 import copy
 import logging
 import math
+import warnings
 
 import torch
 from torch import nn
 
 from spinbench.bayes.layout import assign
+from spinbench.bayes.learned_scale import LearnedScale, with_learned_scale
+from spinbench.bayes.network import BayesianNetwork
 from spinbench.bayes.selection import check_layers
-from spinbench.bayes.task_network import TaskNetwork
-from spinbench.contracts.method import FitSetup
+from spinbench.bayes.task_network import TaskNetwork, TrainingInputs
+from spinbench.bayes.traits import jump_in_density
+from spinbench.contracts.method import FitSetup, Method
 from spinbench.contracts.options import Place
+from spinbench.contracts.prior import Prior
 from spinbench.contracts.settings import Settings
 from spinbench.contracts.task import DataInfo
 from spinbench.errors import InputError
@@ -111,9 +116,43 @@ def check_method(
 
     try:
         check_layers(model, settings)
-        setup = FitSetup(settings.fit, prior.plugin if prior else None, network, info, rows)
-        experiment.method.plugin.check_setup(setup)
+        chosen = with_learned_scale(prior.plugin if prior else None, settings.fit.learn_scale)
+        setup, inputs = FitSetup(settings.fit, chosen, network, info, rows), TrainingInputs()
+        with inputs.offered():
+            experiment.method.plugin.check_setup(setup)
+            if chosen:
+                _check_prior(chosen, experiment.method.plugin, setup)
+        needed = _COPIES_OF_A_BATCH * rows * math.prod(info.input_shape) * _BYTES
+        if inputs.were_read and needed > total_memory():
+            raise InputError(
+                f"the prior reads all the training inputs, which needs {needed / 1e9:,.0f} GB. "
+                "Lower train_share."
+            )
     except InputError as error:
         place.fail(f"'{experiment.label}': {error}")
     except (Exception, SystemExit):
         _log.debug("'%s' could not be checked.", experiment.label, exc_info=True)
+
+
+def _check_prior(prior: Prior, method: Method, setup: FitSetup) -> None:
+    """What holds under any method."""
+    has_output_term = prior.defines("output_log_prob")
+    if has_output_term and not method.fits_output_terms:
+        raise InputError(
+            "the prior has a term on the outputs, which this method would leave out. "
+            "Choose another method."
+        )
+    if has_output_term and (setup.settings.kl != "sum" or likelihood_of(setup.data).per_pixel):
+        raise InputError('a term on the outputs needs fit.kl = "sum", and one target for each row.')
+    written = prior.written if isinstance(prior, LearnedScale) else prior
+    if (place := jump_in_density(written)) is not None:
+        raise InputError(
+            f"the prior's log density jumps at a weight of about ±{place:.2g}, and no method's "
+            "gradient would notice. Make it fall smoothly there."
+        )
+    if prior.needs:
+        return
+    with warnings.catch_warnings(action="ignore"):
+        bnn = BayesianNetwork(setup.network("fresh"), prior, layers=setup.settings.layers)
+    if has_output_term:
+        bnn.mean_output_log_prob(bnn.eval()(torch.zeros(3, *setup.data.input_shape)))

@@ -9,7 +9,7 @@ from spinbench.contracts.model import Model
 from spinbench.contracts.prior import Prior
 from spinbench.contracts.pruner import Pruner
 from spinbench.contracts.registry import Choice
-from spinbench.contracts.settings import Settings
+from spinbench.contracts.settings import FitSettings, Settings
 from spinbench.contracts.task import Task
 from spinbench.suite.checkpoint import Checkpoint
 from spinbench.suite.entries import Sparsity
@@ -61,6 +61,14 @@ class Experiment:
     """By dotted key, its values from the grids of its benchmark and of its entries."""
     series: str = ""
     """The label without the values of `grid_point`, which the points of one curve share."""
+
+    @property
+    def fit_keys(self) -> set[str]:
+        """The `[fit]` keys that its result depends on. The core itself reads `learn_scale`."""
+        reads = self.method.plugin.reads
+        keys = {*(FitSettings.model_fields if reads is None else reads)} - {"learn_scale"}
+        learns = self.prior and not self.prior.plugin.needs and self.settings.fit.learn_scale
+        return keys | {"learn_scale"} if learns else keys
 
     def for_seed(self, seed: int) -> "Experiment":
         task = Choice(self.task.name, self.task.plugin.for_seed(seed))

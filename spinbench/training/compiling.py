@@ -4,7 +4,7 @@ import logging
 import os
 import shutil
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from spinbench.training.tracing import trace
 
 # Compiling saves about a millisecond of a Bayesian step, and a quarter of that of a plain one.
 _BAYESIAN_STEPS_THAT_REPAY, _PLAIN_STEPS_THAT_REPAY = 5_000, 20_000
+_CALLS_THAT_REPAY = 15_000
 _MOST_WEIGHTS_THAT_GAIN = 2_000_000
 _log = logging.getLogger("spinbench")
 _compiled_graphs: dict[object, Callable[..., Tensor]] = {}
@@ -41,7 +42,11 @@ def repays_compiling(module: nn.Module, device: torch.device, steps: int, plain:
     kinds = {kind_of(layer) for layer in module.modules()} - {None, "linear"}
     normalizers = {type(layer) for layer in module.modules()} & {nn.BatchNorm2d, nn.LayerNorm}
     gains = not kinds or (kinds, normalizers) == ({"convolution"}, {nn.BatchNorm2d})
-    return is_small and gains and shutil.which(os.environ.get("CXX", "g++")) is not None
+    return is_small and gains and _has_compiler()
+
+
+def _has_compiler() -> bool:
+    return shutil.which(os.environ.get("CXX", "g++")) is not None
 
 
 def check_compiler(device: torch.device) -> None:
@@ -101,7 +106,7 @@ class CompiledStep:
             self._give_up("it changes a Python value, such as a counter")
         elif len(inputs) == self._rows and (self._call is None or state != self._traced_state):
             try:
-                self._call = _compile(self._step, inputs, targets, self._schedule[1])
+                self._call = _compile(self._step.traceable, inputs, targets, self._schedule[1])
             except GraphCaptureError:
                 raise
             except Exception as error:
@@ -113,15 +118,42 @@ class CompiledStep:
         _note(reason[:200])
 
 
+def calls_repay_compiling(device: torch.device, calls: int) -> bool:
+    return device.type == "cpu" and calls >= _CALLS_THAT_REPAY and _has_compiler()
+
+
+def compiled_function(
+    function: Callable[..., Tensor], examples: Sequence[Tensor]
+) -> Callable[..., Tensor]:
+    """A function of tensors like these. It stays as written under the same doubts as a step."""
+    before, watch = python_state([function]), Watch()
+    with watch.watching():
+        function(*examples)
+    doubt = watch.doubt()
+    if not doubt and python_state([function]) != before:
+        doubt = "it changes a Python value, such as a counter"
+    try:
+        if not doubt:
+            compiled = _compile(function, *examples)
+            # A CUDA graph writes each result over the last.
+            return lambda *given: compiled(*(each.contiguous() for each in given)).clone()
+    except GraphCaptureError:
+        raise
+    except Exception as error:
+        doubt = summarize(error)
+    _note(doubt[:200])
+    return function
+
+
 @cache
 def _note(reason: str) -> None:
     _log.warning("A training step cannot be compiled, and runs as written (%s).", reason)
 
 
-def _compile(step: Step, *examples: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+def _compile(function: Callable[..., Tensor], *examples: Tensor) -> Callable[..., Tensor]:
     """Stages whose steps have the same graph and shapes share its code."""
     arguments = [example.contiguous().clone() for example in examples]
-    traced = trace(step.traceable, arguments)
+    traced = trace(function, arguments)
     arguments += traced.captured
     layouts = [(each.shape, each.stride(), each.dtype, each.device) for each in arguments]
     key = (traced.graph.code, tuple(layouts), torch.get_num_threads())
@@ -131,7 +163,7 @@ def _compile(step: Step, *examples: Tensor) -> Callable[[Tensor, Tensor, Tensor]
     compiled, captured = _compiled_graphs[key], traced.captured
     if examples[0].is_cuda:
         return _as_cuda_graph(compiled, arguments[: len(examples)], captured)
-    return lambda inputs, targets, scheduled: compiled(inputs, targets, scheduled, *captured)
+    return lambda *given: compiled(*given, *captured)
 
 
 def _as_cuda_graph(

@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from spinbench.bayes.network import BayesianNetwork
+from spinbench.bayes.sampling import seed_generators
 from spinbench.bayes.selection import freeze_outside
 from spinbench.bayes.task_network import TaskNetwork
 from spinbench.contracts.method import Update
@@ -22,13 +23,12 @@ from spinbench.metrics.likelihoods import likelihood_of
 from spinbench.store.tensors import read_tensors, write_tensors
 from spinbench.training.compiling import CompiledStep, repays_compiling
 from spinbench.training.optimizer import ScheduledOptimizer
-from spinbench.training.prediction import seed_generators
 from spinbench.training.step import GradientStep, MethodStep, Step
 
 Epoch = dict[str, float]
 
 # A loss this many times that of the first step has blown up, even if it is still finite.
-_BLOW_UP = 1e4
+_BLOW_UP, _LARGEST_LOSS = 1e4, 1e30
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,9 @@ class Objective:
     steps_per_batch: int = 1
     rate_share: float = 1.0
     """Multiplies every learning rate."""
+    output_penalty: Callable[[Tensor], Tensor] | None = None
+    epoch: Callable[[int], tuple[float, float]] | None = None
+    """A method's own epoch, by its number, in place of the batches and the steps."""
 
 
 @dataclass
@@ -87,9 +90,9 @@ class Loop:
         settings = self.batches.settings
         if settings.freeze and settings.layers:
             _freeze_plain_networks(module, settings.layers)
-        step, optimizer = self.make_step(module, objective)
+        step, optimizer = (None, None) if objective.epoch else self.make_step(module, objective)
         history, best = self._resume(module, optimizer)
-        keeps_best = settings.keep == "best" and not objective.update
+        keeps_best = settings.keep == "best" and optimizer is not None
         validated: list[float] = []
 
         def validate() -> bool:
@@ -142,7 +145,9 @@ class Loop:
                 module, settings, steps, objective.scales, objective.scale_lr, objective.rate_share
             )
             likelihood, warmup = likelihood_of(self.batches.info), objective.penalty_warmup * steps
-            step = GradientStep(module, likelihood, objective.penalty, optimizer, warmup)
+            step = GradientStep(
+                module, likelihood, objective.penalty, optimizer, warmup, objective.output_penalty
+            )
         compiled = self.compiled
         if compiled is None:
             plain = not (objective.penalty or objective.update)
@@ -155,7 +160,7 @@ class Loop:
         self,
         module: nn.Module,
         objective: Objective,
-        step: Step | CompiledStep,
+        step: Step | CompiledStep | None,
         number: int,
         between_passes: Callable[[], bool] | None = None,
     ) -> tuple[float, float, float]:
@@ -164,6 +169,11 @@ class Loop:
         `between_passes` ends the epoch early by returning False.
         """
         torch.manual_seed(derive_seed(*self.stream, "noise", number))
+        if step is None:
+            assert objective.epoch
+            nll, penalty = objective.epoch(number)
+            # It has no first step to measure a blow-up against.
+            return nll, penalty, _LARGEST_LOSS
         batches = self.batches.epoch(derive_seed(*self.stream, "batches", number))
         repeats, steps = objective.steps_per_batch, self._steps(objective)
         sizes = [size for size in self.batches.sizes for _ in range(repeats)]

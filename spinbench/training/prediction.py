@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spinbench.bayes.sampling import evaluating
+from spinbench.bayes.sampling import evaluating, seed_generators
 from spinbench.data.batches import Batch, DeviceSplit
 from spinbench.metrics.draws import Block, SplitDraws
 from spinbench.training.memory import explaining_out_of_memory
@@ -96,11 +96,6 @@ class Predictor:
         explaining = explaining_out_of_memory("evaluate", self.batch_size)
         with evaluating(self.module), torch.no_grad(), explaining:
             yield
-
-
-def seed_generators(seed: int, device: torch.device) -> None:
-    """Seeding an idle GPU takes longer than a small network's step, so a CPU run leaves it out."""
-    (torch.default_generator if device.type == "cpu" else torch).manual_seed(seed)
 
 
 def _blocks_of(outputs: Tensor, split: DeviceSplit, start: int) -> Iterator[Block]:

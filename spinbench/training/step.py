@@ -26,9 +26,11 @@ class GradientStep:
         penalty: Callable[[], Tensor] | None,
         optimizer: ScheduledOptimizer,
         warmup_steps: float = 0.0,
+        output_penalty: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         self._module, self._likelihood, self._penalty = module, likelihood, penalty
         self._optimizer, self._warmup_steps = optimizer, warmup_steps
+        self._output_penalty = output_penalty
         self._bayesian = [part for part in module.modules() if isinstance(part, BayesianNetwork)]
 
     def __call__(self, inputs: Tensor, targets: Tensor, number: int) -> Tensor:
@@ -47,7 +49,7 @@ class GradientStep:
         return parts
 
     def python_objects(self) -> list[object]:
-        return [self._module, self._penalty]
+        return [self._module, self._penalty, self._output_penalty]
 
     def _penalty_weight(self, number: int) -> float:
         return min(1.0, number / self._warmup_steps) if self._warmup_steps else 1.0
@@ -57,8 +59,11 @@ class GradientStep:
     ) -> tuple[Tensor, Tensor]:
         """`weight` scales the penalty in the loss, and not in the two parts that are reported."""
         with sharing_stds(self._bayesian):
-            nll = self._likelihood.loss(self._module(inputs), targets)
+            outputs = self._module(inputs)
+            nll = self._likelihood.loss(outputs, targets)
             penalty = self._penalty() if self._penalty else nll.new_zeros(())
+            if self._output_penalty:
+                penalty = penalty + self._output_penalty(outputs)
         return nll + penalty * weight, torch.stack([nll.detach(), penalty.detach()])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from operator import attrgetter
 from typing import Any
 
@@ -15,8 +16,10 @@ _aten = torch.ops.aten
 _ARITHMETIC = {_aten.add.Tensor, _aten.sub.Tensor, _aten.mul.Tensor, _aten.div.Tensor}
 _COPIES_TO_PYTHON = {"tolist", "numpy", "__array__"}
 _READS_A_VALUE = "it reads a tensor's value in Python"
-# Below this, tanh's exponential form loses digits, and four terms of its series are enough.
-_SERIES_BELOW = 0.125
+# Polynomials in x² whose ratio is tanh(x) / x, fitted to single precision up to where tanh is 1.
+_TANH_ABOVE = (1.52924309e-08, 2.19391036e-05, 0.00357431209, 0.134467943, 1.0)
+_TANH_BELOW = (8.54768241e-07, 0.000341571658, 0.0261747991, 0.467801236, 1.0)
+_TANH_IS_ONE = 8.0
 
 
 @dataclass(frozen=True)
@@ -130,9 +133,13 @@ def _with_everything_as_arguments(recorded: fx.GraphModule, device: torch.device
 def _tanh(x: Tensor) -> Any:
     if x.dtype != torch.float32:
         return NotImplemented
+    x = x.clamp(-_TANH_IS_ONE, _TANH_IS_ONE)
     square = x * x
-    series = x + x * square * (-1 / 3 + square * (2 / 15 - square * (17 / 315)))
-    return torch.where(x.abs() < _SERIES_BELOW, series, 2 * torch.sigmoid(2 * x) - 1)
+    above, below = (
+        reduce(lambda total, factor: total * square + factor, rest, first * square + second)
+        for first, second, *rest in (_TANH_ABOVE, _TANH_BELOW)
+    )
+    return x * above / below
 
 
 def _product(left: Tensor, right: Tensor) -> Any:
@@ -147,9 +154,26 @@ def _product_plus_bias(bias: Tensor, left: Tensor, right: Tensor, **factors: flo
     return product if product is NotImplemented else product + bias
 
 
+def _batched_product(left: Tensor, right: Tensor) -> Any:
+    """A layer of many networks at once. On the same inputs, that is one large product."""
+    if left.dtype != torch.float32:
+        return NotImplemented
+    if 1 in (*left.shape[1:], *right.shape[1:]):
+        return (left.unsqueeze(3) * right.unsqueeze(1)).sum(2)
+    if left.stride(0):
+        return NotImplemented
+    (count, inner, units), shared = right.shape, left[0]
+    stacked = right.transpose(1, 2).reshape(count * units, inner)
+    # The rows go on the last axis of whichever side has them, where vectors run over them.
+    if len(shared) < inner:
+        return (shared @ stacked.T).view(-1, count, units).transpose(0, 1)
+    return (stacked @ shared.T).view(count, units, -1).transpose(1, 2)
+
+
 CPU_REWRITES: dict[Any, Callable[..., Any]] = {
     torch.ops.aten.tanh.default: _tanh,
     torch.ops.aten.mm.default: _product,
     torch.ops.aten.addmm.default: _product_plus_bias,
+    torch.ops.aten.bmm.default: _batched_product,
 }
 """Each returns NotImplemented to leave an operation as it is."""

@@ -7,7 +7,16 @@ from torch import Tensor, nn
 
 from spinbench import FitSettings, FitSetup, Method, Trainer
 
-_ABOUT_A_POSTERIOR = {"scale_lr", "kl", "kl_weight", "kl_warmup", "start", "init_std", "batch_norm"}
+_ABOUT_A_POSTERIOR = {
+    "learn_scale",
+    "scale_lr",
+    "kl",
+    "kl_weight",
+    "kl_warmup",
+    "start",
+    "init_std",
+    "batch_norm",
+}
 PLAIN_TRAINING_KEYS = frozenset(FitSettings.model_fields) - _ABOUT_A_POSTERIOR
 
 

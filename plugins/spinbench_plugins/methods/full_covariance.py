@@ -10,7 +10,7 @@ from spinbench import BayesianNetwork, FitSetup, InputError, Method, State, Trai
 from spinbench_plugins.methods.variational import (
     Variational,
     accept_first_release_state,
-    kl_penalty,
+    objective,
     require_at_most,
     require_gaussian_draws,
     start_posterior,
@@ -42,7 +42,7 @@ class FullCovariance(Variational, Method):
         traits = bnn.prior_traits()
         if traits.factorizes:
             return
-        if not traits.has_density or bnn.prior.kl_covers_hyperprior:
+        if not traits.has_density or traits.written.kl_covers_hyperprior:
             raise InputError(
                 "this prior's weights are not independent, and its kl holds only under mean field. "
                 "Give it a joint_log_prob, or choose mean-field."
@@ -63,8 +63,7 @@ class FullCovariance(Variational, Method):
         super().fit(module, setup, trainer)
         if self.from_mean_field:
             bnn.diagonal_only = False
-            penalty, scales = kl_penalty(bnn, setup, trainer), bnn.scale_parameters()
-            trainer.train(bnn, penalty=penalty, scales=scales, rate_share=_SECOND_RATE_SHARE)
+            trainer.train(bnn, **objective(bnn, setup, trainer), rate_share=_SECOND_RATE_SHARE)
 
 
 class FullCovarianceNetwork(BayesianNetwork):

@@ -11,14 +11,10 @@ BAOAB splitting, which is exact for a Gaussian at any stable step):
 Each number has its own h = step size / √curvature, which is the same as giving it that mass. At
 equilibrium, the mean squared gradient is the curvature times the temperature. It is estimated
 during warm-up and then frozen. With minibatches it includes their noise, which shrinks h to match.
-
-Under a hierarchical prior h may still shrink later, but never grow. That dies away as the chain
-meets its stiffest regions. Until then it holds numbers in those regions, which biases a prior with
-a scale for each weight: see docs/method.md#samplers.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Self
@@ -36,9 +32,7 @@ _MEMORY_SHARE, _SHORTEST_MEMORY = 0.1, 10
 # A gradient is cut off at this many times its usual size. Otherwise one step into a region far
 # stiffer than warm-up saw would throw a chain out for good.
 _LARGEST_GRADIENT = 10.0
-# A prior's own scales change the curvature by orders of magnitude as they move. Under such a prior,
-# a gradient this many times its usual size shortens that number's step, after warm-up too.
-_GRADIENT_THAT_SHORTENS = 6.0
+_COOLING_FRICTION = 0.05
 # Above this many numbers a step is bound by arithmetic, and one chain at a time is as fast.
 _MOST_NUMBERS_BATCHED = 20_000
 
@@ -53,6 +47,7 @@ class Dynamics:
     warmup_share: float
     cycles: int
     observations: float
+    rows: int
     first_data_weight: float
     """The likelihood's weight at the start. Below 1, it frees the chains from their start."""
 
@@ -60,6 +55,11 @@ class Dynamics:
         """From the share of all steps that is done. It reaches 1 halfway through warm-up."""
         to_go = (1 - progress * (2 / self.warmup_share)).clamp(min=0)
         return (to_go * math.log(self.first_data_weight)).exp()
+
+    def temperature_at(self, progress: Tensor) -> Tensor:
+        """Cold chains would be too slow to leave their start, so they cool from 1 only then."""
+        to_go = (3 - progress * (4 / self.warmup_share)).clamp(0, 1)
+        return self.temperature * (to_go * max(0.0, -math.log(self.temperature))).exp()
 
     def phase(self, progress: Tensor) -> Tensor:
         """From the share of all steps that is done, the share of its cycle. Warm-up is in none."""
@@ -83,7 +83,6 @@ class Chains(Samples):
         self.squared_gradient.fill_(_FIRST_CURVATURE * temperature)
         self.register_buffer("filled", torch.zeros((), dtype=torch.long))
         self.register_buffer("squared_velocity", torch.zeros(()))
-        self.diagnostics: Mapping[str, float] = {}
 
     def kept(self) -> Tensor:
         """During warm-up, the chains' present positions stand in."""
@@ -110,7 +109,6 @@ class Langevin:
 
     def __init__(self, chains: Chains, dynamics: Dynamics, example: tuple[Tensor, Tensor]) -> None:
         self._chains, self._dynamics = chains, dynamics
-        self._is_hierarchical = chains.posterior.noise_index > len(chains.bnn.mean)
         self._batched = self._can_batch(*example)
 
     def update(self, inputs: Tensor, targets: Tensor, step: Tensor, steps: int) -> Tensor:
@@ -137,28 +135,31 @@ class Langevin:
 
     def _parts(self, inputs: Tensor, targets: Tensor, point: Tensor) -> Tensor:
         """U per observation, in two parts: the likelihood's and the prior's."""
-        posterior = self._chains.posterior
-        nll, log_prior = posterior.mean_nll(point, inputs, targets), posterior.log_prior(point)
-        return torch.stack([nll, log_prior.to(nll.dtype) / -self._dynamics.observations])
+        posterior, dynamics = self._chains.posterior, self._dynamics
+        nll, on_outputs = posterior.batch_terms(point, inputs, targets)
+        log_prior = posterior.log_prior(point) + dynamics.rows * on_outputs
+        return torch.stack([nll, log_prior.to(nll.dtype) / -dynamics.observations])
 
     def _move(self, gradient: Tensor, progress: Tensor, step: Tensor) -> None:
         chains, dynamics, size = self._chains, self._dynamics, gradient.shape[1]
         position, velocity = chains.position[:, :size], chains.velocity[:, :size]
-        squared, temperature = chains.squared_gradient[:, :size], dynamics.temperature
+        squared, temperature = chains.squared_gradient[:, :size], dynamics.temperature_at(progress)
         memory = (_MEMORY_SHARE * step).clamp(min=_SHORTEST_MEMORY)
         # In warm-up, this also bounds the friction from below, so that chains settle sooner.
         forgetting = (progress - dynamics.warmup_share < 0) / memory
         squared.lerp_(gradient.square().add_(_LEAST_CURVATURE * temperature), forgetting)
-        if self._is_hierarchical:
-            squared.copy_(torch.maximum(squared, gradient.square() / _GRADIENT_THAT_SHORTENS**2))
 
         # h is length times unit.
         cycle = (1 + torch.cos(math.pi * dynamics.phase(progress))) / 2
-        length, unit = cycle * (dynamics.step_size * math.sqrt(temperature)), squared.rsqrt()
+        length, unit = cycle * (dynamics.step_size * temperature.sqrt()), squared.rsqrt()
         velocity.sub_(
             gradient.mul_(unit).clamp_(-_LARGEST_GRADIENT, _LARGEST_GRADIENT).mul_(length)
         )
-        momentum = 1 - forgetting.clamp(min=1 - dynamics.momentum)
+        friction = forgetting.clamp(min=1 - dynamics.momentum)
+        if dynamics.temperature < 1:
+            is_cooling = (progress / dynamics.warmup_share - 0.75).abs() < 0.25
+            friction = friction.clamp(min=is_cooling * _COOLING_FRICTION)
+        momentum = 1 - friction
         spread = ((1 - momentum.square()) * temperature).sqrt()
         before = velocity.clone()
         velocity.mul_(momentum).add_(torch.randn_like(gradient).mul_(spread))

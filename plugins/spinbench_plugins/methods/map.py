@@ -1,10 +1,15 @@
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor, nn
 
 from spinbench import BayesianNetwork, FitSetup, InputError, Method, State
-from spinbench_plugins.methods.variational import Variational, start_posterior, untrained
+from spinbench_plugins.methods.variational import (
+    Variational,
+    scale_columns,
+    start_posterior,
+    untrained,
+)
 
 
 class Map(Variational, Method):
@@ -19,7 +24,7 @@ class Map(Variational, Method):
     def check_setup(self, setup: FitSetup) -> None:
         super().check_setup(setup)
         traits = untrained(setup).prior_traits()
-        if not traits.has_density or traits.hyperparameters:
+        if not traits.has_density or traits.written.defines("log_hyperprior"):
             raise InputError(
                 "the method needs a log density over the weights alone, and this prior has none. "
                 "Choose another prior, or mean-field."
@@ -36,11 +41,17 @@ class Map(Variational, Method):
         return super().draws(module, 1)
 
     def report(self, module: nn.Module) -> Mapping[str, float | None]:
-        return {}
+        return scale_columns(cast(BayesianNetwork, module).learned_scales())
 
 
 class PointNetwork(BayesianNetwork):
-    """A posterior that is all at `mean`. Minus the log prior stands in for its KL."""
+    """A posterior that is all at `mean`. Minus the log prior stands in for its KL.
+
+    A learned scale is a point too. The density is then that of the weights divided by it, since
+    that of the weights themselves is highest where the scale has all but vanished.
+    """
+
+    integrates_hyperparameters = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -51,5 +62,13 @@ class PointNetwork(BayesianNetwork):
 
     def kl_terms(self, state: State) -> Tensor:
         if self._prior_factorizes:
-            return -self.prior.log_prob(self.mean, state)
-        return (-self.prior.joint_log_prob(self.mean, state) / len(self.mean)).expand_as(self.mean)
+            terms = self.prior.log_prob(self.mean, state)
+        else:
+            terms = (self.prior.joint_log_prob(self.mean, state) / len(self.mean)).expand_as(
+                self.mean
+            )
+        densities, scales = self.prior.log_hyperprior(state), self.prior.weight_scales(state)
+        if not densities or scales is None:
+            return -terms
+        hyperprior = sum(density.sum() for density in densities.values())
+        return -(terms + scales.log() + hyperprior / len(self.mean))

@@ -1,18 +1,18 @@
 """What the samplers share: the draws that they keep, and how well their chains mixed."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spinbench import BayesianNetwork, DataInfo, FitSetup, InputError, LogPosterior
-from spinbench_plugins.methods.variational import untrained
+from spinbench import BayesianNetwork, DataInfo, FitSetup, InputError, LogPosterior, mixing_of
+from spinbench_plugins.methods.variational import scale_columns, untrained
 
 ROWS_WATCHED = 100
-_OUTPUTS_WATCHED = 2000
-_FEWEST_DRAWS = 4
-_NOT_MIXED = {"r_hat": 1e6, "r_hat_median": 1e6, "ess": 1.0}
+_OUTPUTS_WATCHED, _SETTLED_CHANCE = 1000, 0.01
+_DIAGNOSTICS = ("r_hat_median", "r_hat_95", "r_hat", "ess_median", "ess")
 _log = logging.getLogger("spinbench")
 
 
@@ -28,6 +28,7 @@ class Samples(nn.Module):
         super().__init__()
         self.posterior = LogPosterior(bnn)
         self.bnn = bnn.requires_grad_(False)
+        self.diagnostics: Mapping[str, float] = {}
         numbers = self.posterior.noise_index + 1
         self.register_buffer("points", bnn.mean.new_zeros(chains, draws, numbers))
 
@@ -46,39 +47,37 @@ class Samples(nn.Module):
         for index in torch.linspace(0, total - 1, min(count, total)).round().long().tolist():
             yield self.posterior.network(points[divmod(index, points.shape[1])])
 
+    def report(self) -> dict[str, float]:
+        """The diagnostics, and the geometric mean of each learned scale."""
+        state = self.posterior.state(self.kept().mean((0, 1)))
+        return {**self.diagnostics, **scale_columns(self.bnn.learned_scales(state))}
+
     @torch.no_grad()
-    def mixing(self, inputs: Tensor, data: DataInfo) -> dict[str, float]:
-        """The worst and the median split R-hat, and the least effective sample size.
+    def predictions(self, inputs: Tensor, data: DataInfo) -> Tensor:
+        """`(chains, draws, values)`: each row's mean and then the noise, or the open class chances.
 
-        They are of predictions, as networks that differ in their weights can be the same function.
+        Chains are judged by these, as networks with different weights can be the same function.
         """
-        from pyro.ops import stats
 
-        points, is_regression = self.kept(), data.kind == "regression"
-        if points.shape[1] < _FEWEST_DRAWS:
-            return dict(_NOT_MIXED)
-
-        def predictions(point: Tensor) -> Tensor:
+        def of(point: Tensor) -> Tensor:
             outputs = self.posterior.network(point)(inputs)
-            if is_regression:
+            if data.kind == "regression":
                 return torch.cat([outputs[:, 0], outputs[:1, 1]]).cpu()
-            # Logits can all shift together and predict the same.
-            flat = outputs.log_softmax(1).flatten()
+            flat = outputs.softmax(1).movedim(1, 0).flatten()
             return flat[:: 1 + len(flat) // _OUTPUTS_WATCHED].cpu()
 
-        watched = torch.stack(
-            [torch.stack([*map(predictions, chain)]) for chain in points]
-        ).double()
-        watched = watched[..., watched.std((0, 1)) > 0]
-        if not watched.numel():
-            return dict(_NOT_MIXED)
-        r_hat = stats.split_gelman_rubin(watched).nan_to_num(1e6).clamp(max=1e6)
-        ess = stats.effective_sample_size(watched).nan_to_num().clamp(1, watched[..., 0].numel())
-        return {
-            "r_hat": r_hat.max().item(),
-            "r_hat_median": r_hat.median().item(),
-            "ess": ess.min().item(),
-        }
+        values = torch.stack([torch.stack([*map(of, chain)]) for chain in self.kept()])
+        # Ranks would count a chance of 1e-9 against 1e-12 as much as 0.3 against 0.6.
+        is_open = (values.mean((0, 1)) - 0.5).abs() < 0.5 - _SETTLED_CHANCE
+        if data.kind == "regression" or not is_open.any():
+            return values
+        return values[..., is_open].clamp(_SETTLED_CHANCE, 1 - _SETTLED_CHANCE)
+
+    def mixing(self, inputs: Tensor, data: DataInfo) -> dict[str, float]:
+        """Over the predictions: quantiles of R-hat, and of the effective sample size."""
+        r_hat, ess = mixing_of(self.predictions(inputs, data))
+        found = [*np.nanquantile(r_hat, [0.5, 0.95, 1]), *np.nanquantile(ess, [0.5, 0])]
+        return dict(zip(_DIAGNOSTICS, map(float, found), strict=True))
 
 
 def check_sampling(setup: FitSetup) -> BayesianNetwork:
@@ -94,6 +93,6 @@ def check_sampling(setup: FitSetup) -> BayesianNetwork:
     if vague := bnn.prior_traits().fitted_parameters:
         _log.warning(
             "%s gives %s no hyperprior, so it is sampled under N(its first value, 2²).",
-            *(type(bnn.prior).__name__, ", ".join(vague)),
+            *(type(bnn.prior_traits().written).__name__, ", ".join(vague)),
         )
     return bnn

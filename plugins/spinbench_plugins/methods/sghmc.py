@@ -36,11 +36,13 @@ class Sghmc(Method):
     of Zhang et al., 2020. `langevin.py` has the equations.
     """
 
-    version = "1"
+    version = "2"
     reads = (
         *("epochs", "passes", "batch_size", "start", "init_std", "kl", "kl_weight", "batch_norm"),
         *("label_smoothing", "mixup", "cutmix", "mix_probability", "erase", "layers", "freeze"),
     )
+
+    fits_output_terms = True
 
     chains: Annotated[int, Field(gt=0, le=1000)] = 4
     temperature: PositiveFloat = 1.0
@@ -110,6 +112,7 @@ class Sghmc(Method):
             warmup_share=self.warmup_share,
             cycles=self.cycles,
             observations=observations,
+            rows=trainer.observations,
             # With minibatches there are too few steps to find the way back.
             first_data_weight=min(1.0, _FIRST_OBSERVATIONS / observations) if full_batch else 1.0,
         )
@@ -129,7 +132,7 @@ class Sghmc(Method):
         return cast(Chains, module).draws(count)
 
     def report(self, module: nn.Module) -> Mapping[str, float | None]:
-        return cast(Chains, module).diagnostics
+        return cast(Chains, module).report()
 
     def _steps_per_pass(self, rows: int) -> int:
         """On the full batch. Unless `full_batch_steps` says, more where a step is cheap."""

@@ -1,7 +1,7 @@
 """What the methods that fit a `BayesianNetwork` share."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, ClassVar, Literal, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,8 @@ _REPORTED_KL_REPEATS = 10
 class Variational:
     """A method's steps for minimising the NLL plus the KL. It is mixed into a `Method`."""
 
+    fits_output_terms: ClassVar[bool] = True
+
     def needs(self, settings: FitSettings) -> Collection[str]:
         return ("dense",) if settings.start == "dense" else ()
 
@@ -27,8 +29,7 @@ class Variational:
             raise InputError('a joint density has no KL for each tensor. Set fit.kl = "sum".')
 
     def fit(self, module: nn.Module, setup: FitSetup, trainer: Trainer) -> None:
-        bnn = cast(BayesianNetwork, module)
-        trainer.train(bnn, penalty=kl_penalty(bnn, setup, trainer), scales=bnn.scale_parameters())
+        trainer.train(module, **objective(cast(BayesianNetwork, module), setup, trainer))
 
     def draws(self, module: nn.Module, count: int) -> Iterator[Callable[[Tensor], Tensor]]:
         for _ in range(count):
@@ -36,15 +37,26 @@ class Variational:
 
     def report(self, module: nn.Module) -> Mapping[str, float | None]:
         # Averaged because some priors estimate their KL from draws.
-        values = [cast(BayesianNetwork, module).kl().item() for _ in range(_REPORTED_KL_REPEATS)]
-        return {"kl": sum(values) / _REPORTED_KL_REPEATS}
+        bnn = cast(BayesianNetwork, module)
+        values = [bnn.kl_of_weights().item() for _ in range(_REPORTED_KL_REPEATS)]
+        return {"kl": sum(values) / _REPORTED_KL_REPEATS, **scale_columns(bnn.learned_scales())}
 
 
-def kl_penalty(bnn: BayesianNetwork, setup: FitSetup, trainer: Trainer) -> Callable[[], Tensor]:
-    """The KL term that `[fit]` asks for, to be added to a batch's mean NLL."""
+def objective(bnn: BayesianNetwork, setup: FitSetup, trainer: Trainer) -> dict[str, Any]:
+    """The arguments of `Trainer.train` for the KL term that `[fit]` asks for."""
     settings = setup.settings
     divisor = trainer.observations if settings.kl == "sum" else settings.batch_size
-    return lambda: bnn.kl(settings.kl) * (settings.kl_weight / divisor)
+    arguments = {
+        "penalty": lambda: bnn.kl_of_weights(settings.kl) * (settings.kl_weight / divisor),
+        "scales": bnn.scale_parameters(),
+    }
+    if bnn.prior_traits().has_output_term:
+        arguments["output_penalty"] = lambda y: -settings.kl_weight * bnn.mean_output_log_prob(y)
+    return arguments
+
+
+def scale_columns(scales: Mapping[str, float]) -> dict[str, float]:
+    return {f"scale/{name.removeprefix('model.')}": scale for name, scale in scales.items()}
 
 
 def start_posterior(

@@ -1,12 +1,15 @@
 from collections.abc import Mapping
-from typing import Literal, Self
+from typing import Literal
 
 import torch
-from pydantic import model_validator
 from torch import Tensor, nn
 
-from spinbench import Posterior, Prior, State, Weights
-from spinbench_plugins.priors import groups, scales
+from spinbench import Gain, Posterior, Prior, Scale, State, Weights, spread_groups
+from spinbench_plugins.priors.densities import (
+    draw_half_cauchy,
+    log_half_cauchy_log_prob,
+    normal_log_prob,
+)
 
 
 class Ard(Prior):
@@ -19,13 +22,8 @@ class Ard(Prior):
     version = "1"
 
     per: Literal["unit", "layer"] = "unit"
-    scale: scales.Scale = 1.0
-    gain: scales.Gain = 1.0
-
-    @model_validator(mode="after")
-    def _gain_has_a_use(self) -> Self:
-        scales.check_gain(self.scale, self.gain, "scale")
-        return self
+    scale: Scale = 1.0
+    gain: Gain = 1.0
 
     def setup(self, weights: Weights) -> State:
         numbers, count, by_unit = [], 0, self.per == "unit"
@@ -35,22 +33,22 @@ class Ard(Prior):
         return {
             "log_relevance": nn.Parameter(weights.values.new_zeros(count)),
             "group": weights.spread(numbers),
-            "scale": scales.scale_by_weight(weights, self.scale, self.gain),
-            **groups.layout(weights, by_unit),
+            "scale": weights.spread(weights.scales(self.scale, self.gain)),
+            **weights.groups(by_unit),
         }
 
     def log_prob(self, w: Tensor, state: State) -> Tensor:
-        return scales.normal_log_prob(w, 0.0, self.weight_scales(state))
+        return normal_log_prob(w, 0.0, self.weight_scales(state))
 
     def log_hyperprior(self, state: State) -> Mapping[str, Tensor]:
-        return {"log_relevance": scales.log_half_cauchy_log_prob(state["log_relevance"])}
+        return {"log_relevance": log_half_cauchy_log_prob(state["log_relevance"])}
 
     def weight_scales(self, state: State) -> Tensor:
-        return state["scale"] * groups.spread(state["log_relevance"].exp(), state)
+        return state["scale"] * spread_groups(state["log_relevance"].exp(), state)
 
     def kl(self, q: Posterior, state: State) -> Tensor:
         return q.kl_to_normal(0.0, self.weight_scales(state))
 
     def draw_weights(self, like: Tensor, state: State) -> Tensor:
-        relevance = scales.draw_half_cauchy(state["log_relevance"])
+        relevance = draw_half_cauchy(state["log_relevance"])
         return state["scale"] * relevance[state["group"]] * torch.randn_like(like)

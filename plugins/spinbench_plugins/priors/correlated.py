@@ -1,12 +1,11 @@
 import math
-from typing import Annotated, Self
+from typing import Annotated
 
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field
 from torch import Tensor
 
-from spinbench import Posterior, Prior, State, Weights
-from spinbench_plugins.priors.scales import Gain, Scale, check_gain, divided, scale_by_weight
+from spinbench import Gain, Posterior, Prior, Scale, State, Weights
 
 
 class Correlated(Prior):
@@ -23,11 +22,6 @@ class Correlated(Prior):
     gain: Gain = 1.0
     length: Annotated[float, Field(gt=0, le=100)] = 1.0
 
-    @model_validator(mode="after")
-    def _gain_has_a_use(self) -> Self:
-        check_gain(self.std, self.gain, "std")
-        return self
-
     def setup(self, weights: Weights) -> State:
         filters: dict[torch.Size, list[Tensor]] = {}
         spans: dict[str, Tensor] = {}
@@ -40,7 +34,7 @@ class Correlated(Prior):
                 spans[f"span_{len(spans)}"] = weights.values.new_empty(0, *span)
 
         like = weights.values
-        state = {"std": scale_by_weight(weights, self.std, self.gain)}
+        state = {"std": weights.spread(weights.scales(self.std, self.gain))}
         # Per weight: its element of the precision's diagonal, and its share of log det / 2.
         diagonal, log_root = torch.ones_like(like), torch.zeros_like(like)
         for number, (kernel, parts) in enumerate(filters.items()):
@@ -64,7 +58,7 @@ class Correlated(Prior):
         return -(0.5 * z * _within_filters(z, "precision", state) + normalizer).sum(-1)
 
     def kl(self, q: Posterior, state: State) -> Tensor:
-        q = divided(q, state["std"])
+        q = q.divided(state["std"])
         quadratic = q.mean * _within_filters(q.mean, "precision", state)
         trace = q.std.square() * state["diagonal"]
         return 0.5 * (quadratic + trace - 1) - q.std.log() + state["log_root"]

@@ -1,17 +1,8 @@
-from typing import Self
-
 import torch
-from pydantic import model_validator
 from torch import Tensor
 
-from spinbench import Posterior, Prior, State, Weights
-from spinbench_plugins.priors.scales import (
-    Gain,
-    Scale,
-    check_gain,
-    normal_log_prob,
-    scale_by_weight,
-)
+from spinbench import Gain, Posterior, Prior, Scale, State, Weights
+from spinbench_plugins.priors.densities import normal_log_prob
 
 
 class Gaussian(Prior):
@@ -22,14 +13,11 @@ class Gaussian(Prior):
     std: Scale = 1.0
     gain: Gain = 1.0
 
-    @model_validator(mode="after")
-    def _gain_has_a_use(self) -> Self:
-        check_gain(self.std, self.gain, "std")
-        return self
-
     def setup(self, weights: Weights) -> State:
         return (
-            {"std": scale_by_weight(weights, self.std, self.gain)} if self.std == "fan-in" else {}
+            {"std": weights.spread(weights.scales(self.std, self.gain))}
+            if self.std == "fan-in"
+            else {}
         )
 
     def log_prob(self, w: Tensor, state: State) -> Tensor:

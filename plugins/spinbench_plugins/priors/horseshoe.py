@@ -1,13 +1,16 @@
 import math
 from collections.abc import Mapping
-from typing import Self
 
 import torch
-from pydantic import PositiveFloat, model_validator
+from pydantic import PositiveFloat
 from torch import Tensor, nn
 
-from spinbench import Posterior, Prior, State, Weights
-from spinbench_plugins.priors import groups, scales
+from spinbench import Gain, Posterior, Prior, Scale, State, Weights, spread_groups
+from spinbench_plugins.priors.densities import (
+    draw_half_cauchy,
+    log_half_cauchy_log_prob,
+    normal_log_prob,
+)
 
 _INITIAL_LOG_SPREAD = math.log(0.1)
 
@@ -26,19 +29,11 @@ class Horseshoe(Prior):
     kl_covers_hyperprior = True
 
     local_scale: PositiveFloat = 1.0
-    global_scale: scales.Scale = 1.0
-    gain: scales.Gain = 1.0
-
-    @model_validator(mode="after")
-    def _gain_has_a_use(self) -> Self:
-        scales.check_gain(self.global_scale, self.gain, "global_scale")
-        return self
+    global_scale: Scale = 1.0
+    gain: Gain = 1.0
 
     def setup(self, weights: Weights) -> State:
-        like, by_tensor = (
-            weights.values,
-            scales.scale_by_tensor(weights, self.global_scale, self.gain),
-        )
+        like, by_tensor = weights.values, weights.scales(self.global_scale, self.gain)
         centers = {
             "local": torch.full_like(like, math.log(self.local_scale)),
             "global": like.new_tensor([math.log(scale) for scale in by_tensor]),
@@ -50,21 +45,21 @@ class Horseshoe(Prior):
         state["tensor_sizes"] = like.new_tensor([shape.numel() for shape in weights.shapes])
         if self.global_scale == "fan-in":
             state["global_log_scale"] = centers["global"]
-        return {**state, **groups.layout(weights)}
+        return {**state, **weights.groups()}
 
     def log_prob(self, w: Tensor, state: State) -> Tensor:
-        return scales.normal_log_prob(w, 0.0, self.weight_scales(state))
+        return normal_log_prob(w, 0.0, self.weight_scales(state))
 
     def log_hyperprior(self, state: State) -> Mapping[str, Tensor]:
         local = state["local_center"] - math.log(self.local_scale)
         shared = state["global_center"] - self._global_log_scale(state)
         return {
-            "local_center": scales.log_half_cauchy_log_prob(local),
-            "global_center": scales.log_half_cauchy_log_prob(shared),
+            "local_center": log_half_cauchy_log_prob(local),
+            "global_center": log_half_cauchy_log_prob(shared),
         }
 
     def weight_scales(self, state: State) -> Tensor:
-        return (state["local_center"] + groups.spread(state["global_center"], state)).exp()
+        return (state["local_center"] + spread_groups(state["global_center"], state)).exp()
 
     def kl(self, q: Posterior, state: State) -> Tensor:
         local, shared = state["local_center"], state["global_center"]
@@ -79,9 +74,9 @@ class Horseshoe(Prior):
         return per_weight + q.spread(shared + of_shared / state["tensor_sizes"])
 
     def draw_weights(self, like: Tensor, state: State) -> Tensor:
-        shared = scales.draw_half_cauchy(state["global_center"]).log()
-        shared = groups.spread(shared + self._global_log_scale(state), state).exp()
-        return shared * self.local_scale * scales.draw_half_cauchy(like) * torch.randn_like(like)
+        shared = draw_half_cauchy(state["global_center"]).log()
+        shared = spread_groups(shared + self._global_log_scale(state), state).exp()
+        return shared * self.local_scale * draw_half_cauchy(like) * torch.randn_like(like)
 
     def _global_log_scale(self, state: State) -> Tensor | float:
         if self.global_scale == "fan-in":
@@ -93,7 +88,7 @@ def _scale_kl(q: Posterior, center: Tensor, log_spread: Tensor) -> Tensor:
     """KL(N(center, spread²) || the log of a standard half-Cauchy), from one draw."""
     entropy = log_spread + 0.5 * math.log(2 * math.pi * math.e)
     drawn = center + log_spread.exp() * q.noise(len(center))
-    return -entropy - scales.log_half_cauchy_log_prob(drawn)
+    return -entropy - log_half_cauchy_log_prob(drawn)
 
 
 def _log_precision(center: Tensor, log_spread: Tensor) -> Tensor:

@@ -1,12 +1,9 @@
 import math
-from typing import Self
 
 import torch
-from pydantic import model_validator
 from torch import Tensor
 
-from spinbench import Posterior, Prior, State, Weights, with_slopes
-from spinbench_plugins.priors.scales import Gain, Scale, check_gain, divided, scale_by_weight
+from spinbench import Gain, Posterior, Prior, Scale, State, Weights, with_slopes
 
 
 class Laplace(Prior):
@@ -21,15 +18,10 @@ class Laplace(Prior):
     scale: Scale = 1.0
     gain: Gain = 1.0
 
-    @model_validator(mode="after")
-    def _gain_has_a_use(self) -> Self:
-        check_gain(self.scale, self.gain, "scale")
-        return self
-
     def setup(self, weights: Weights) -> State:
         if self.scale != "fan-in":
             return {}
-        return {"scale": scale_by_weight(weights, self.scale, self.gain)}
+        return {"scale": weights.spread(weights.scales(self.scale, self.gain))}
 
     def log_prob(self, w: Tensor, state: State) -> Tensor:
         if self.scale == "fan-in":
@@ -38,7 +30,7 @@ class Laplace(Prior):
 
     def kl(self, q: Posterior, state: State) -> Tensor:
         if self.scale == "fan-in":
-            q = divided(q, state["scale"])
+            q = q.divided(state["scale"])
         return with_slopes(self._kl, self._kl_and_slopes, q.mean, q.std)
 
     def draw_weights(self, like: Tensor, state: State) -> Tensor:

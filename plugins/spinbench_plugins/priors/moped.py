@@ -3,7 +3,9 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from spinbench import Posterior, Prior, State, Weights
-from spinbench_plugins.priors.scales import normal_log_prob
+from spinbench_plugins.priors.densities import (
+    normal_log_prob,
+)
 
 _SMALLEST_START_STD = 1e-6
 

@@ -1,17 +1,13 @@
 import math
-from typing import Annotated, Self
+from typing import Annotated
 
 import torch
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from spinbench import Prior, State, Weights
-from spinbench_plugins.priors.scales import (
-    Gain,
-    Scale,
-    check_gain,
+from spinbench import Gain, Prior, Scale, State, Weights
+from spinbench_plugins.priors.densities import (
     normal_log_prob,
-    scale_by_weight,
 )
 
 
@@ -29,13 +25,8 @@ class ScaleMixture(Prior):
     scale: Scale = 1.0
     gain: Gain = 1.0
 
-    @model_validator(mode="after")
-    def _gain_has_a_use(self) -> Self:
-        check_gain(self.scale, self.gain, "scale")
-        return self
-
     def setup(self, weights: Weights) -> State:
-        return {"scale": scale_by_weight(weights, self.scale, self.gain)}
+        return {"scale": weights.spread(weights.scales(self.scale, self.gain))}
 
     def log_prob(self, w: Tensor, state: State) -> Tensor:
         return torch.logaddexp(

@@ -2,8 +2,10 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from spinbench import Posterior, Prior, State, Weights
-from spinbench_plugins.priors.scales import Scale, normal_log_prob, scale_by_weight
+from spinbench import Posterior, Prior, Scale, State, Weights
+from spinbench_plugins.priors.densities import (
+    normal_log_prob,
+)
 
 
 class Spin(Prior):
@@ -21,7 +23,7 @@ class Spin(Prior):
     pruned_std: Scale = 1.0
 
     def setup(self, weights: Weights) -> State:
-        pruned_std = scale_by_weight(weights, self.pruned_std, gain=1.0)
+        pruned_std = weights.spread(weights.scales(self.pruned_std))
         std = torch.where(weights.values == 0, pruned_std, self.sigma)
         return {
             "mean": weights.values.masked_fill(weights.is_bias, 0.0),

@@ -1,13 +1,11 @@
 import math
 from functools import partial
-from typing import Self
 
 import torch
-from pydantic import PositiveFloat, model_validator
+from pydantic import PositiveFloat
 from torch import Tensor
 
-from spinbench import Posterior, Prior, State, Weights, with_slopes
-from spinbench_plugins.priors.scales import Gain, Scale, check_gain, divided, scale_by_weight
+from spinbench import Gain, Posterior, Prior, Scale, State, Weights, with_slopes
 
 _DRAWS = 10
 
@@ -24,15 +22,10 @@ class StudentT(Prior):
     scale: Scale = 1.0
     gain: Gain = 1.0
 
-    @model_validator(mode="after")
-    def _gain_has_a_use(self) -> Self:
-        check_gain(self.scale, self.gain, "scale")
-        return self
-
     def setup(self, weights: Weights) -> State:
         if self.scale != "fan-in":
             return {}
-        return {"scale": scale_by_weight(weights, self.scale, self.gain)}
+        return {"scale": weights.spread(weights.scales(self.scale, self.gain))}
 
     def log_prob(self, w: Tensor, state: State) -> Tensor:
         if self.scale == "fan-in":
@@ -48,7 +41,7 @@ class StudentT(Prior):
         if not (inherited and q.training and torch.is_grad_enabled()):
             return super().kl(q, state)
         if self.scale == "fan-in":
-            q = divided(q, state["scale"])
+            q = q.divided(state["scale"])
         # Ten windows on one vector of noise. Each weight still gets ten independent draws, so its
         # gradient has the distribution that it would have with ten vectors.
         noise = q.noise(len(q.mean) + _DRAWS - 1).unfold(0, len(q.mean), 1)

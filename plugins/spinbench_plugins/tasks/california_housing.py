@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spinbench import DataInfo, DataSize, DataSource, InputError, Split, Task, read_text
-from spinbench_plugins.tasks.splitting import rows_of
+from spinbench_plugins.tasks.splitting import SeedShares, rows_of
 
 _ROWS, _COLUMNS = 20_640, 9
 _TEST_SHARE = 0.2
 _FILE = "cal_housing.data"
 
 
-class CaliforniaHousing(Task):
+class CaliforniaHousing(SeedShares, Task):
     """Median house values, in $100,000, from scikit-learn's eight features (Pace and Barry)."""
 
     version = "1"
@@ -28,11 +28,13 @@ class CaliforniaHousing(Task):
         # the dense output layer, and SPIN's fit diverges. The lower rate holds for every prior.
         return {"dense": {"lr": 0.01}, "fit": {"lr": 0.01} if protocol == "paper" else {}}
 
-    def expected_size(self) -> DataSize:
+    def expected_size(self) -> DataSize | None:
+        if self.disjoint_seeds:
+            return None
         test_rows = len(rows_of("test", _ROWS, _TEST_SHARE))
         return DataSize(DataInfo("regression", (_COLUMNS - 1,), 1), _ROWS - test_rows, test_rows)
 
-    def load(self, split: str, source: DataSource) -> Split:
+    def load_published(self, split: str, source: DataSource) -> Split:
         if source.folder is None:
             features, values = _download(source.cache)
         else:

@@ -4,19 +4,22 @@ import gzip
 import math
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
-from spinbench import InputError
+from spinbench import DataSize, DataSource, InputError, Split
 from spinbench_plugins.tasks.published import CROP_AND_FLIP, Decoded, PublishedImages
+from spinbench_plugins.tasks.splitting import SeedShares
 
 _UNSIGNED_BYTES = b"\x00\x00\x08"
 
 
-class Mnist(PublishedImages):
+class Mnist(SeedShares, PublishedImages):
     """MNIST: 70,000 handwritten digits of 28 x 28 pixels (LeCun, Cortes and Burges)."""
 
     version = "1"
@@ -27,6 +30,19 @@ class Mnist(PublishedImages):
     shape = (1, 28, 28)
     rows = {"train": 60_000, "test": 10_000}
     default_ood = "fashion-mnist"
+
+    pool: Literal[1, 2, 4, 7, 14] = Field(default=1, exclude_if=lambda pool: pool == 1)
+    """Each square of this many pixels a side is averaged into one."""
+
+    def expected_size(self) -> DataSize | None:
+        return None if self.disjoint_seeds or self.pool > 1 else super().expected_size()
+
+    def load_published(self, split: str, source: DataSource) -> Split:
+        found, side = PublishedImages.load(self, split, source), self.shape[1] // self.pool
+        if self.pool == 1:
+            return found
+        squares = np.asarray(found.inputs).reshape(-1, 1, side, self.pool, side, self.pool)
+        return replace(found, inputs=squares.mean((3, 5), np.float32).round().astype(np.uint8))
 
     def recipe(self, protocol: str) -> Mapping[str, Any]:
         # The published runs cropped and even mirrored digits, which costs over a point.

@@ -39,7 +39,7 @@ class PublishedImages(Task):
     def recipe(self, protocol: str) -> Mapping[str, Any]:
         return {"ood": [self.default_ood], "augment": CROP_AND_FLIP}
 
-    def expected_size(self) -> DataSize:
+    def expected_size(self) -> DataSize | None:
         info = DataInfo("classification", self.shape, self.classes)
         return DataSize(info, self.rows["train"], self.rows["test"])
 
