@@ -36,15 +36,18 @@ class Coordinates(LogPosterior):
         self._written_frame = self._find_frame(bnn.prior_traits())
 
     def frame(self, state: State) -> Frame:
-        center, scales = self._written_frame(written_state(state))
-        if isinstance(prior := self._bnn.prior, LearnedScale):
-            learned = prior.scales(state)
-            center = None if center is None else center * learned
-            scales = prior.stds(state) if scales is None else scales * learned
-        if scales is None:
-            return None, None
-        root = (1 + self.stiffness * scales.square()).rsqrt()
-        return None if center is None else center * root.square(), scales * root
+        return _stiffened(self._frame_of_prior(state), self.stiffness)
+
+    def restiffened(self, stiffness: Tensor, point: Tensor) -> Tensor:
+        """The point that has the same weights under another stiffness."""
+        frame, count = self._frame_of_prior(self.state(point)), len(stiffness)
+        (center, unit), (new_center, new_unit) = (
+            _stiffened(frame, each) for each in (self.stiffness, stiffness)
+        )
+        if unit is None or new_unit is None:
+            return point
+        shift = 0.0 if center is None or new_center is None else center - new_center
+        return torch.cat([(point[:count] * unit + shift) / new_unit, point[count:]])
 
     def over_alike_units(self, values: Tensor) -> Tensor:
         """Values for a point's numbers, averaged over a layer's hidden units, which swap places."""
@@ -62,6 +65,15 @@ class Coordinates(LogPosterior):
         """One point's estimate, from the slope there of the log-likelihood."""
         scales = self.frame(self.state(point))[1]
         return (slope[: len(self.stiffness)] / (1 if scales is None else scales)).square()
+
+    def _frame_of_prior(self, state: State) -> Frame:
+        center, scales = self._written_frame(written_state(state))
+        if not isinstance(prior := self._bnn.prior, LearnedScale):
+            return center, scales
+        if scales is None:
+            return None, prior.stds(state)
+        learned = prior.scales(state)
+        return None if center is None else center * learned, scales * learned
 
     @torch.no_grad()
     def _find_frame(self, traits: PriorTraits) -> Callable[[State], Frame]:
@@ -101,3 +113,11 @@ class Coordinates(LogPosterior):
         assert scales is not None
         values = [self._written.log_prob(center + z * scales, state) for z in _PROBES]
         return torch.stack(values) + scales.log()
+
+
+def _stiffened(frame: Frame, stiffness: Tensor) -> Frame:
+    center, scales = frame
+    if scales is None:
+        return frame
+    root = (1 + stiffness * scales.square()).rsqrt()
+    return None if center is None else center * root.square(), scales * root

@@ -19,7 +19,7 @@ STEPS_PER_CALL = 2
 _STEP_SPREAD = 0.3
 _POWER_ITERATIONS, _PROBE, _LEAST_FREQUENCY = 2, 0.1, 0.1
 _DIVERGENT_ENERGY = 1000.0
-_WANTED_ACCEPTANCE = 0.83
+_WANTED_ACCEPTANCE, _MOST_HALVINGS = 0.83, 8
 _FIRST_STEP, _LEAST_CURVATURE = 0.5, 1e-4
 
 Phase = Tensor
@@ -52,6 +52,7 @@ class Transition(NamedTuple):
     slope: Tensor
     frequency: Tensor
     energy_error: Tensor
+    accepted: Tensor
 
     @property
     def diverged(self) -> Tensor:
@@ -59,19 +60,14 @@ class Transition(NamedTuple):
 
 
 def transition(
-    integrate: Integrator,
-    position: Tensor,
-    units: Tensor,
-    step: Tensor,
-    calls: int,
-    exact: bool = True,
+    integrate: Integrator, position: Tensor, units: Tensor, step: Tensor, calls: int
 ) -> Transition:
     """The kernel: a trajectory from a fresh momentum, and a Metropolis test.
 
     h is about `step` × `units` over the fastest frequency where the chain is. That varies tenfold
     across a network's posterior, and a chain with one h for everywhere sticks where it is stiff.
     h is drawn around that value, from a Weibull distribution, which is seldom much too long. The
-    test counts the chance of the same h on the way back, unless a chain need not be `exact` yet.
+    test counts the chance of the same h on the way back.
     """
     start = end = evaluated(integrate, position)
     start[1], frequency = torch.randn_like(position), _frequency(integrate, start, units)
@@ -81,9 +77,10 @@ def transition(
         end = integrate(end, steps)
     back = jitter + (_frequency(integrate, end, units) / frequency).log() / _STEP_SPREAD
     error = (_energy(end) - _energy(start)).nan_to_num(math.inf, math.inf, math.inf)
-    log_ratio = (back - back.exp()) - (jitter - jitter.exp()) - error if exact else -error
-    kept = torch.where((torch.rand_like(error).log() < log_ratio)[:, None], end, start)
-    return Transition(kept[0], kept[2], frequency, error)
+    log_ratio = (back - back.exp()) - (jitter - jitter.exp()) - error
+    accepted = torch.rand_like(error).log() < log_ratio
+    kept = torch.where(accepted[:, None], end, start)
+    return Transition(kept[0], kept[2], frequency, error, accepted)
 
 
 def _energy(phase: Phase) -> Tensor:
@@ -109,14 +106,20 @@ class Adaptation(nn.Module):
     variance: Tensor
     frequency: Tensor
     log_step: Tensor
+    rejections: Tensor
 
-    def __init__(self, numbers: int, most_steps: int) -> None:
+    def __init__(self, chains: int, numbers: int, most_steps: int) -> None:
         super().__init__()
         self._most_steps = most_steps
         self.register_buffer("curvature", torch.ones(numbers))
         self.register_buffer("variance", torch.full((numbers,), 1e12))
         self.register_buffer("frequency", torch.ones(()))
         self.register_buffer("log_step", torch.tensor(math.log(_FIRST_STEP)))
+        self.register_buffer("rejections", torch.zeros(chains))
+
+    def step(self) -> Tensor:
+        """For each chain. In warm-up, one that is stuck on its way down takes shorter ones."""
+        return (self.log_step - math.log(2) * (self.rejections - 1).clamp(min=0)).exp()
 
     def units(self) -> Tensor:
         return (self.curvature + _LEAST_CURVATURE).rsqrt()
@@ -134,6 +137,8 @@ class Adaptation(nn.Module):
         self.frequency.lerp_(last.frequency.median(), share)
         if len(last.position) > 1:
             self.variance.lerp_(last.position.var(0), share)
+        rejections = self.rejections + torch.where(last.accepted, -1, 1)
+        self.rejections.copy_(rejections.clamp(0, _MOST_HALVINGS) * (number + 1 < warmup))
         acceptance = (-last.energy_error).exp().clamp(max=1).mean()
         self.log_step.add_(min(1.0, 3 * share) * (acceptance - _WANTED_ACCEPTANCE))
 

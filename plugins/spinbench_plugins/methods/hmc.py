@@ -35,8 +35,6 @@ from spinbench_plugins.methods.variational import noise_from_cpu, require_at_mos
 _WARMUP_SHARE = 0.3
 # Warm-up begins as if there were only this many rows, and has them all after this share of it.
 _FIRST_OBSERVATIONS, _RISING_SHARE = 10, 0.4
-# On the way down from its start, a chain meets ever stiffer places, and could not return.
-_SETTLING_SHARE = 0.8
 _START_STD = 0.3
 _MOST_SCALE_STEPS = 8
 
@@ -53,7 +51,7 @@ class Hmc(Method):
     fits_output_terms = True
 
     chains: Annotated[int, Field(gt=0, le=1000)] = 8
-    per_epoch: Annotated[int, Field(ge=8, le=100_000)] = 10
+    per_epoch: Annotated[int, Field(ge=8, le=100_000)] = 20
     max_tree_depth: Annotated[int, Field(gt=0, le=20)] = 7
     max_weights: PositiveInt = 10_000
     doublings: Annotated[int, Field(ge=0, le=10)] = 2
@@ -113,8 +111,8 @@ class HmcChains(Samples):
         self.register_buffer("stiffness", torch.zeros_like(bnn.mean))
         # Gradients, transitions after warm-up, and those of them that diverged.
         self.register_buffer("counts", torch.zeros(3, dtype=torch.long))
-        self.adaptation = Adaptation(numbers, longest)
-        self.scale_adaptation = Adaptation(numbers, _MOST_SCALE_STEPS)
+        self.adaptation = Adaptation(chains, numbers, longest)
+        self.scale_adaptation = Adaptation(chains, numbers, _MOST_SCALE_STEPS)
         self.register_load_state_dict_pre_hook(_make_room_for_draws)  # type: ignore[no-untyped-call]
 
     def start(self) -> None:
@@ -183,9 +181,8 @@ class _Sampler:
     def _transition(self, number: int) -> None:
         chains, adaptation = self._chains, self._chains.adaptation
         self._target.weigh_data(number / max(1.0, _RISING_SHARE * self._warmup))
-        units, step, calls = adaptation.units(), adaptation.log_step.exp(), adaptation.calls()
-        exact = number >= _SETTLING_SHARE * self._warmup
-        last = transition(self._integrate, chains.position, units, step, calls, exact)
+        units, step, calls = adaptation.units(), adaptation.step(), adaptation.calls()
+        last = transition(self._integrate, chains.position, units, step, calls)
         chains.position.copy_(last.position)
         chains.counts[0] += len(last.position) * gradients_in(calls)
         if number < self._warmup:
@@ -205,7 +202,7 @@ class _Sampler:
         chains, adaptation = self._chains, self._chains.scale_adaptation
         stiffness = chains.stiffness.clone()
         self._set_stiffness(torch.zeros_like(stiffness))
-        units, step, calls = adaptation.units(), adaptation.log_step.exp(), adaptation.calls()
+        units, step, calls = adaptation.units(), adaptation.step(), adaptation.calls()
         last = transition(self._integrate, chains.position, units * self._is_scale, step, calls)
         chains.position.copy_(last.position)
         chains.counts[0] += len(last.position) * gradients_in(calls)
@@ -216,9 +213,9 @@ class _Sampler:
     def _set_stiffness(self, stiffness: Tensor) -> None:
         """It changes the coordinates, and leaves the weights as they are."""
         chains, coordinates = self._chains, self._target.coordinates
-        weights = coordinates.for_each(coordinates.weights, chains.position)
+        moved = coordinates.for_each(partial(coordinates.restiffened, stiffness), chains.position)
+        chains.position.copy_(moved)
         chains.stiffness.copy_(stiffness)
-        chains.position.copy_(coordinates.for_each(coordinates.point_at, weights, chains.position))
 
     def _adapt(self, last: Transition, number: int) -> None:
         """At equilibrium, the mean squared slope is the curvature."""

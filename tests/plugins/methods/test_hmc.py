@@ -79,7 +79,7 @@ def test_it_enters_the_funnel_of_the_eight_schools(reference):
 def test_it_matches_posteriordbs_regressions(reference, name):
     """The noise has another prior here, which a weight for each draw makes up for."""
     data = json.loads((reference / f"posteriordb/{name}.data.json").read_text())
-    prior, method = {"name": "gaussian", "std": 10.0}, many_chains(100, 20, 5)
+    prior, method = {"name": "gaussian", "std": 10.0}, many_chains(60, 40, 4)
     module, _ = fit_rows(data["X"], data["y"], prior, method, noise=None)
     points = module.kept().flatten(0, 1)
     sigma = points[:, -1].exp()
