@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from spinbench.board.folder import read_board
-from support.boards import made_up_contest, made_up_entry, parsed, write_board
+from support.boards import made_up_entry, made_up_standard, parsed, write_board
 from support.suites import ROOT
 
 filled = runpy.run_path(str(ROOT / "benchmarks/findings.py"))["filled"]
@@ -99,7 +99,7 @@ def test_a_table_agrees_with_scipy_and_shows_a_failed_seed(tmp_path):
 
 def test_a_table_across_the_contest_pairs_each_method_with_its_own_reference():
     levels = {"mean-field": {"gaussian": 1.0, "ard": 1.5}, "sghmc": {"gaussian": 3.0, "ard": 2.0}}
-    entries = parsed(*made_up_contest(levels, {"dense": 5.0}))
+    entries = parsed(*made_up_standard(levels, {"dense": 5.0}))
     rows = means('suites = ["standard"], per = ["data", "method"], reference = "gaussian"', entries)
     assert list(rows) == ["`gaussian`", "`ard`", "`dense`"]
     assert rows["`ard`"] == pytest.approx([0.5, -1.0] * 5, abs=0.05)

@@ -1,17 +1,17 @@
-"""The Bayesian version of a network."""
+"""The Bayesian version of a network: a Gaussian posterior for weights and hyperparameters."""
 
 import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from spinbench.bayes import hyperposterior, selection
+from spinbench.bayes import selection
 from spinbench.bayes.batch_norm import hold_statistics_if_frozen
 from spinbench.bayes.copying import plain_copy
 from spinbench.bayes.layout import by_unit, find_sites, flatten
@@ -28,6 +28,7 @@ from spinbench.errors import InputError
 _Reduction = Literal["sum", "tensor-mean"]
 _ACTIVE_MARGIN = 0.2
 _HALF_PRECISION = (torch.float16, torch.bfloat16)
+_INITIAL_LOG_SPREAD = math.log(0.1)
 
 
 class BayesianNetwork(nn.Module):
@@ -91,7 +92,7 @@ class BayesianNetwork(nn.Module):
         self.mean = nn.Parameter(mean.detach().clone())
         self.rho = nn.Parameter((std + torch.log(-torch.expm1(-std))).detach())
         self._uncertain = self._uncertain_hyperparameters()
-        self.family_state = _module_of(hyperposterior.spreads(self.state(), self._uncertain))
+        self.family_state = _module_of(_spreads(self.state(), self._uncertain))
 
         sizes = torch.tensor(self._sizes)
         share = (1 / sizes.double()).repeat_interleave(sizes).to(mean.dtype).to(mean.device)
@@ -166,7 +167,7 @@ class BayesianNetwork(nn.Module):
         if reduction not in ("sum", "tensor-mean"):
             raise InputError(f"reduction must be 'sum' or 'tensor-mean', not {reduction!r}.")
         if self._uncertain:
-            drawn = hyperposterior.draw(
+            drawn = _draw_hyperparameters(
                 self.prior, self.state(), self.family_state, self._uncertain
             )
             terms = self.kl_terms(drawn.state) + drawn.kl / len(self.mean)
@@ -287,7 +288,7 @@ class BayesianNetwork(nn.Module):
     def _drawn_state(self) -> State:
         if not self._uncertain:
             return self.state()
-        return hyperposterior.draw(
+        return _draw_hyperparameters(
             self.prior, self.state(), self.family_state, self._uncertain
         ).state
 
@@ -350,3 +351,32 @@ def _fit_buffers_to_stored(
 def _widened(tensor: Tensor) -> Tensor:
     """In at least single precision, as a KL overflows half precision."""
     return tensor.float() if tensor.dtype in _HALF_PRECISION else tensor
+
+
+class _HyperDraw(NamedTuple):
+    """A prior's state with its hyperparameters drawn, and that draw's estimate of their KL."""
+
+    state: State
+    kl: Tensor
+
+
+def _spreads(state: State, names: Sequence[str]) -> State:
+    """The log sd of each named hyperparameter's posterior, at its start."""
+    return {
+        f"{name}_log_spread": nn.Parameter(torch.full_like(state[name], _INITIAL_LOG_SPREAD))
+        for name in names
+    }
+
+
+def _draw_hyperparameters(
+    prior: Prior, state: State, holder: nn.Module, names: Sequence[str]
+) -> _HyperDraw:
+    """`holder` has the parameters that `_spreads` made."""
+    drawn, entropies = dict(state), []
+    for name in names:
+        log_spread = getattr(holder, f"{name}_log_spread").to(state[name].dtype)
+        drawn[name] = state[name] + log_spread.exp() * torch.randn_like(log_spread)
+        entropies.append((log_spread + 0.5 * math.log(2 * math.pi * math.e)).sum())
+    densities = prior.log_hyperprior(drawn)
+    log_densities = [densities[name].sum() for name in names]
+    return _HyperDraw(drawn, -torch.stack([*entropies, *log_densities]).sum())

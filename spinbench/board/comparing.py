@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from spinbench.board import rules
+from spinbench.board.contest import contenders, verdict_tables
 from spinbench.board.entry import Entry
 from spinbench.board.folder import read_board
 from spinbench.board.grouping import Group, like_with_like, why_apart
@@ -13,8 +14,9 @@ from spinbench.board.labels import unique_names
 from spinbench.board.submission import entries_of
 from spinbench.errors import InputError, suggest
 from spinbench.reporting.comparison import Comparison
+from spinbench.reporting.formats import paragraph, render_tables
 from spinbench.reporting.lineup import Lineup, Standing, lineups_of
-from spinbench.reporting.rows import check_metrics, read_rows
+from spinbench.reporting.rows import Row, check_metrics, read_rows
 from spinbench.store.folder import RunFolder
 from spinbench.suite.document import shipped
 
@@ -117,9 +119,6 @@ def _terms(group: Group) -> str:
 def _why_alone(entry: Entry, board: Sequence[Entry]) -> str:
     if not entry.finished:
         return "none of its seeds has finished."
-    contested = {one.benchmark for one in board if one.suite == rules.CONTEST}
-    if entry.suite == rules.CONTEST and entry.benchmark not in contested:
-        return "the board has no entries for this benchmark of the contest."
     task, model = entry.plugins.task.name, entry.plugins.model.name
     alike = [e for e in board if (e.plugins.task.name, e.plugins.model.name) == (task, model)]
     if not alike:
@@ -133,3 +132,23 @@ def _why_alone(entry: Entry, board: Sequence[Entry]) -> str:
         f"it differs from the nearest published entry, '{nearest.label}' of the suite "
         f"'{nearest.suite}', in {', '.join(why_apart(entry, nearest))}."
     )
+
+
+def verdicts_of(
+    run: RunFolder, rows: Sequence[Row], style: str = "table", published: bool = False
+) -> str:
+    """The contest's verdicts on these rows' entries, and if asked the board's. Empty for others."""
+    labels = {row.label for row in rows if row.suite == rules.CONTEST and row.ok}
+    if not labels:
+        return ""
+    own = entries_of(run)
+    found = [one for one in contenders(own) if one.example.label in labels]
+    if published:
+        taken = {(one.label, one.method) for one in found}
+        board = contenders(read_board(shipped("leaderboard")).values())
+        found += [one for one in board if (one.label, one.method) not in taken]
+    tables = verdict_tables(found)
+    texts = [
+        render_tables([t], style) if t.body else "\n".join(map(paragraph, t.notes)) for t in tables
+    ]
+    return "\n\n".join(text.rstrip() for text in texts)

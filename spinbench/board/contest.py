@@ -1,251 +1,241 @@
-"""The contest: how the priors of the suite `standard` stand across its benchmarks.
+"""The contest: each entry's gain over the reference, and the verdict that follows.
 
-The summary uses positions and paired tests within each benchmark. NLLs are never averaged across
-benchmarks, and an entry that lacks a benchmark has no mean position.
+A verdict rests on one entry and its reference alone, never on who else has entered.
 """
 
-import statistics
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any, Self
+
+import numpy as np
 
 from spinbench.board import rules
-from spinbench.board.standings import Placing, Table
-from spinbench.board.titles import data_title, entry_title
-from spinbench.reporting.lineup import differences
-from spinbench.reporting.names import METHODS
+from spinbench.board.entry import Entry
+from spinbench.board.folder import read_entry
+from spinbench.errors import enumerated
+from spinbench.hashing import digest
+from spinbench.reporting.formats import TextTable
+from spinbench.reporting.lineup import grouped
+from spinbench.reporting.statistics import Estimate
+from spinbench.suite.document import shipped
+
+_BENCHMARKS = len(rules.CONTEST_TASKS)
 
 
 @dataclass(frozen=True)
-class Tally:
-    """On how many benchmarks one contender is significantly better than another, and worse."""
+class Gain:
+    """The reference's test NLL less an entry's, in nats a row, with its 95 % t interval."""
 
-    better: int
-    worse: int
-    open: int
+    by_seed: tuple[float, ...]
+    unconverged: int
+    """How many of the fits that it rests on have not converged."""
+
+    @classmethod
+    def between(cls, entry: Entry, reference: Entry) -> Self:
+        pairs = zip(entry.runs, reference.runs, strict=True)
+        flags = [one.flags_of_seed(run) for one in (entry, reference) for run in one.runs]
+        by_seed = tuple(theirs.metrics["nll"] - own.metrics["nll"] for own, theirs in pairs)
+        return cls(by_seed, sum("unconverged" in each for each in flags))
+
+    @cached_property
+    def mean(self) -> float:
+        return Estimate.of(self.by_seed).mean
+
+    @cached_property
+    def margin(self) -> float:
+        return Estimate.of(self.by_seed).margin or 0.0
+
+    @property
+    def verdict(self) -> str:
+        if self.unconverged:
+            return "unconverged"
+        if abs(self.mean) + self.margin <= rules.EQUIVALENT_GAIN:
+            return "equivalent"
+        if abs(self.mean) > self.margin:
+            return "better" if self.mean > 0 else "worse"
+        return "unresolved"
+
+    def __str__(self) -> str:
+        return f"{self.mean:+.3f} ±{self.margin:.3f}"
 
 
 @dataclass(frozen=True)
 class Contender:
-    """A prior or a baseline under one kind of inference, with its row in each benchmark's table."""
+    """A prior or a baseline, beside the reference under one method."""
 
-    name: str
-    standings: list[Placing | None]
-
-    @property
-    def example(self) -> Placing:
-        return next(filter(None, self.standings))
-
-    @property
-    def title(self) -> str:
-        return entry_title(self.example, self.name)
+    method: str
+    entries: dict[str, Entry]
+    gains: dict[str, Gain]
+    """Both by benchmark. A gain needs all the seeds, and the contest's own settings."""
+    lacks: list[str]
 
     @property
-    def title_in_a_sentence(self) -> str:
-        """Such as "SPIN (as published)", where a comma would read as part of the sentence."""
-        head, _, detail = self.title.partition(", ")
-        return self.title if not detail or "(" in self.title else f"{head} ({detail})"
+    def example(self) -> Entry:
+        return next(iter(self.entries.values()))
 
     @property
-    def span(self) -> tuple[int, int]:
-        """From its best position to its worst. With one benchmark, that position's 95 % range."""
-        rank = self.example.rank
-        if rank and len(self.standings) == 1:
-            return rank.low, rank.high
-        return min(self.positions), max(self.positions)
+    def label(self) -> str:
+        return self.example.label.removeprefix(f"{self.method}: ")
 
     @property
     def is_baseline(self) -> bool:
-        return self.example.entry.plugins.prior is None
+        return self.example.plugins.prior is None or _is_tuned_reference(self.example)
 
     @property
-    def positions(self) -> list[int]:
-        return [row.rank.position for row in self.standings if row and row.rank]
-
-    @property
-    def mean_position(self) -> float | None:
-        is_complete = len(self.positions) == len(self.standings)
-        return statistics.fmean(self.positions) if is_complete else None
-
-    @property
-    def flags(self) -> Counter[str]:
-        """On how many benchmarks it has each flag."""
-        return Counter(flag for row in self.standings if row for flag in row.entry.flags)
-
-    @property
-    def sparsities_found(self) -> list[float]:
-        return [found for row in self.standings if row for found in row.entry.sparsities_found]
-
-    @property
-    def candidates(self) -> int:
-        return max(row.entry.candidates for row in self.standings if row)
-
-
-@dataclass(frozen=True)
-class Division:
-    """The contest under one kind of inference: a table for each benchmark."""
-
-    method: str
-    tables: list[Table]
-    contenders: list[Contender]
-    """From the best mean position. Those without one follow."""
-
-    @property
-    def title(self) -> str:
-        return METHODS.get(self.method, self.method)
-
-    @property
-    def seeds(self) -> int:
-        return min(len(table.seeds) for table in self.tables)
-
-    @property
-    def cautions(self) -> list[str]:
-        words = []
-        if len(self.tables) < rules.CONTEST_BENCHMARKS:
-            words.append(f"only {len(self.tables)} of {rules.CONTEST_BENCHMARKS} benchmarks")
-        if self.seeds < rules.CONTEST_SEEDS:
-            fewest = [table for table in self.tables if len(table.seeds) == self.seeds]
-            names = ", ".join(data_title(table.example, with_share=False) for table in fewest)
-            where = "" if fewest == self.tables else f" on {names}"
-            words.append(f"only {self.seeds} of {rules.CONTEST_SEEDS} seeds{where}")
-        if self.seeds < rules.SETTLED_SEEDS:
-            words.append("provisional")
-        return words
+    def is_reference(self) -> bool:
+        return _is_reference(self.example)
 
     @cached_property
-    def priors(self) -> list[Contender]:
-        """The priors that are ranked on every benchmark, from the best mean position."""
-        return [one for one in self.contenders if one.mean_position and not one.is_baseline]
+    def overall(self) -> Gain | None:
+        """From each seed's mean over the benchmarks."""
+        if len(self.gains) < _BENCHMARKS:
+            return None
+        by_seed = np.mean([self.gains[name].by_seed for name in rules.CONTEST_TASKS], axis=0)
+        return Gain((*by_seed.tolist(),), sum(gain.unconverged for gain in self.gains.values()))
 
-    @property
-    def disqualified(self) -> list[Contender]:
-        """The priors that entered every benchmark, but are not ranked on all of them."""
-        entered = [one for one in self.contenders if all(one.standings) and not one.is_baseline]
-        return [one for one in entered if one.mean_position is None and one not in self.outdated]
-
-    @cached_property
-    def outdated(self) -> list[Contender]:
-        """The priors that have to be run again, since a correction has changed their results."""
-        return [one for one in self.contenders if one.flags["outdated"] and not one.is_baseline]
-
-    @cached_property
-    def tied_for_first(self) -> list[Contender]:
-        """The priors that share the best mean position. Empty if one has it alone."""
-        best = [one for one in self.priors if one.mean_position == self.priors[0].mean_position]
-        return best if len(best) > 1 else []
-
-    @cached_property
-    def close_rivals(self) -> list[Contender]:
-        """The priors that the first is not clear of.
-
-        It is clear of a rival if it is significantly better on more than half of the benchmarks.
-        """
-        first, *rivals = self.priors
-        return [one for one in rivals if 2 * self._wins(first, one) <= len(self.tables)]
-
-    @cached_property
-    def against_baselines(self) -> dict[str, Tally]:
-        """How the first prior fares against each baseline, by the baseline's name in words."""
-        tallies = {}
-        for method, words in rules.CONTEST_BASELINES.items():
-            complete = [one for one in self.contenders if one.mean_position]
-            fitting = [one for one in complete if one.example.entry.plugins.method.name == method]
-            if fitting:
-                # Among several, the one with the plainest label. Never by its result.
-                baseline = min(fitting, key=lambda one: (len(one.name), one.name))
-                tallies[words] = self._tally(self.priors[0], baseline)
-        return tallies
-
-    def _wins(self, first: Contender, second: Contender) -> int:
-        rows = zip(self.tables, first.standings, second.standings, strict=True)
-        return sum(table.beats(one, other) for table, one, other in rows if one and other)
-
-    def _tally(self, prior: Contender, baseline: Contender) -> Tally:
-        rows = zip(self.tables, prior.standings, baseline.standings, strict=True)
-        found = [differences(table.ranked, base)[own] for table, own, base in rows if own and base]
-        better = sum(one.significant and one.mean < 0 for one in found)
-        worse = sum(one.significant and one.mean > 0 for one in found)
-        return Tally(better, worse, len(found) - better - worse)
+    def record(self) -> dict[str, Any]:
+        """Its object in `verdicts.json`."""
+        record: dict[str, Any] = {"label": self.label, "method": self.method}
+        for suffix, gain in [("", self.overall), *((f"/{k}", g) for k, g in self.gains.items())]:
+            if gain:
+                found = {"gain": gain.mean, "margin": gain.margin, "verdict": gain.verdict}
+                record |= {key + suffix: value for key, value in found.items()}
+        return record | {"baseline": self.is_baseline}
 
 
-@dataclass(frozen=True)
-class Contest:
-    """A division for each kind of inference. There is none until the suite has been run."""
+def contenders(entries: Iterable[Entry]) -> list[Contender]:
+    """Those of the contest's suite, method by method, from the largest gain.
 
-    divisions: list[Division]
-
-    @cached_property
-    def tables(self) -> list[Table]:
-        """Benchmark by benchmark, so that a benchmark's divisions follow each other."""
-        tables = dict.fromkeys(table for one in self.divisions for table in one.tables)
-        return sorted(tables, key=lambda table: data_title(table.example))
-
-    @cached_property
-    def rows(self) -> list[list[Contender | None]]:
-        """A row for each name, with its contender in each division, if it has one there."""
-        by_name = [{one.name: one for one in division.contenders} for division in self.divisions]
-        names = dict.fromkeys(name for contenders in by_name for name in contenders)
-        return [[contenders.get(name) for contenders in by_name] for name in names]
-
-
-def contest_of(tables: Sequence[Table]) -> Contest:
-    entered: dict[str, dict[str, Table]] = {}
-    for table in tables:
-        entry = table.example
-        share = rules.CONTEST_TRAIN_SHARES.get(entry.plugins.task.name)
-        if entry.partial or table.shortened or entry.settings.train_share != share:
-            continue
-        for method in {_contest_method(standing) for standing in table.ranked} - {""}:
-            by_benchmark = entered.setdefault(method, {})
-            rival = by_benchmark.setdefault(table.example.benchmark, table)
-            # A run of the suite with changed settings has a table too, but a smaller one.
-            if len(table.ranked) > len(rival.ranked):
-                by_benchmark[table.example.benchmark] = table
-    return Contest(
-        [_division(method, _well_attended(method, entered[method])) for method in sorted(entered)]
-    )
-
-
-def _well_attended(method: str, by_benchmark: dict[str, Table]) -> list[Table]:
-    """The tables with at least half as many of the contest's priors as the fullest has.
-
-    Otherwise one prior on a benchmark of its own would cost all the others their mean position.
+    The reference that ships is used wherever there is one, so that a verdict is the same anywhere.
     """
-    counts = {
-        table: sum(_contest_method(standing) == method for standing in table.standings)
-        for table in by_benchmark.values()
-    }
-    return [table for table, count in counts.items() if 2 * count >= max(counts.values())]
-
-
-def _contest_method(standing: Placing) -> str:
-    """The method of a prior that was entered in the contest, and otherwise nothing."""
-    entry = standing.entry
-    is_entered = entry.suite == rules.CONTEST and entry.plugins.prior
-    return entry.plugins.method.name if is_entered else ""
-
-
-def _division(method: str, attended: Sequence[Table]) -> Division:
-    tables = sorted(attended, key=lambda table: data_title(table.example))
-    rows: dict[str, list[Placing | None]] = {}
-    for column, table in enumerate(tables):
-        own = [s for s in table.standings if s.entry.plugins.method.name == method]
-        baselines = [s for s in table.standings if s.entry.plugins.prior is None]
-        prefix = _method_prefix(method, own)
-        for standing in own + baselines:
-            name = standing.label.removeprefix(prefix)
-            rows.setdefault(name, [None] * len(tables))[column] = standing
-    contenders = [Contender(name, standings) for name, standings in rows.items()]
-    contenders.sort(key=lambda one: (one.mean_position is None, one.mean_position, one.name))
-    return Division(method, tables, contenders)
-
-
-def _method_prefix(method: str, standings: Sequence[Placing]) -> str:
-    """The usual start of the labels, such as "sghmc: ", which the division's title says already."""
-    starts = Counter(
-        standing.label.partition(": ")[0] + ": "
-        for standing in standings
-        if standing.label.startswith(method) and ": " in standing.label
+    entered = [entry for entry in entries if entry.suite == rules.CONTEST]
+    references: dict[tuple[str, str], Entry] = {}
+    for entry in (*sorted(entered, key=lambda e: e.id), *shipped_references()) if entered else ():
+        if _is_reference(entry) and not any(_lacks(entry, None)):
+            references[entry.plugins.method.name, _benchmark(entry)] = entry
+    found = []
+    for own in grouped(sorted(entered, key=lambda entry: entry.id), _identity):
+        method = own[0].plugins.method.name
+        for under in [method] if own[0].plugins.prior else rules.CONTEST_METHODS:
+            found.append(_contender(under, own, references))
+    order = [*rules.CONTEST_METHODS, *(one.method for one in found)]
+    return sorted(
+        found,
+        key=lambda c: (order.index(c.method), -c.overall.mean if c.overall else np.inf, c.label),
     )
-    return starts.most_common(1)[0][0] if starts else ""
+
+
+def _contender(
+    method: str, entries: Sequence[Entry], references: dict[tuple[str, str], Entry]
+) -> Contender:
+    by_benchmark, gains, lacks = {_benchmark(entry): entry for entry in entries}, {}, []
+    for name, entry in by_benchmark.items():
+        reference = references.get((method, name))
+        if own := list(_lacks(entry, reference)):
+            lacks += own
+        elif reference is None:
+            lacks.append("has no reference to pair with")
+        else:
+            gains[name] = Gain.between(entry, reference)
+    if (count := len(by_benchmark.keys() & rules.CONTEST_TASKS)) < _BENCHMARKS:
+        lacks.append(f"has {count} of the contest's {_BENCHMARKS} benchmarks")
+    ordered = {name: gains[name] for name in rules.CONTEST_TASKS if name in gains}
+    return Contender(method, by_benchmark, ordered, list(dict.fromkeys(lacks)))
+
+
+def _lacks(entry: Entry, reference: Entry | None) -> Iterator[str]:
+    """Why an entry gets no gain."""
+    if entry.seeds != list(range(rules.CONTEST_SEEDS)) or len(entry.finished) < len(entry.seeds):
+        done = sum(run.seed < rules.CONTEST_SEEDS for run in entry.finished)
+        if done == rules.CONTEST_SEEDS:
+            yield "has other seeds than the contest"
+        else:
+            yield f"has {done} of the contest's {rules.CONTEST_SEEDS} seeds"
+    if _benchmark(entry) not in rules.CONTEST_TASKS or entry.partial:
+        yield "has other data than the contest"
+    elif reference and any(
+        r.data not in [each.data for each in reference.runs] for r in entry.finished
+    ):
+        yield "has read other data than the reference"
+    if digest_of_conditions(entry) not in rules.CONTEST_CONDITIONS.get(
+        entry.plugins.method.name, ()
+    ):
+        ours, theirs = _conditions(entry), _conditions(reference) if reference else {}
+        differing = [k for k in {**ours, **theirs} if ours.get(k) != theirs.get(k)]
+        named = f" ({enumerated(differing, 4)})" if reference and entry.plugins.prior else ""
+        yield f"has other settings than the contest{named}"
+    if entry.plugins.prior and not (entry.settings.fit.learn_scale or _is_tuned_reference(entry)):
+        yield "does not learn its scale"
+    if entry.outdated_by:
+        yield "is outdated"
+
+
+def digest_of_conditions(entry: Entry) -> str:
+    return digest(_conditions(entry))[:12]
+
+
+def _conditions(entry: Entry) -> dict[str, Any]:
+    """By dotted key, the settings that all entries under a method share, on every benchmark."""
+    plugins, settings = entry.plugins, entry.settings.model_dump(mode="json")
+    read = {key: entry.fit_value(key) for key in settings["fit"] if key in entry.fit_keys}
+    tables = {
+        "model": {"name": plugins.model.name, **plugins.model.options},
+        "method": {**plugins.method.options, **entry.tune.get("method", {})},
+        "fit": {key: value for key, value in read.items() if key != "learn_scale"},
+        **{name: settings[name] for name in ("dense", "inputs", "augment", "evaluate")},
+    }
+    flat = {f"{name}.{key}": v for name, table in tables.items() for key, v in table.items()}
+    del flat["evaluate.batch_size"]
+    general = {key: settings.get(key) for key in ("precision", "train_share")}
+    return {**flat, **general, "protocol": entry.protocol}
+
+
+def _benchmark(entry: Entry) -> str:
+    """Its name in the contest, if it is one of the contest's."""
+    task = {"name": entry.plugins.task.name, **entry.plugins.task.options}
+    pinned = rules.CONTEST_TASKS.items()
+    known = (name for name, own in pinned if task == own | {"disjoint_seeds": rules.CONTEST_SEEDS})
+    return next(known, entry.benchmark)
+
+
+def _identity(entry: Entry) -> str:
+    """What an entrant's entries have in common."""
+    plugins = entry.plugins.model_dump(exclude={"task", "ood"})
+    conditions = {key: v for key, v in _conditions(entry).items() if not key.endswith(".noise")}
+    return digest([entry.label, plugins, entry.tune, entry.sparsity, conditions])
+
+
+def _is_reference(entry: Entry) -> bool:
+    prior = entry.plugins.prior
+    is_named = prior and entry.label.removeprefix(f"{entry.plugins.method.name}: ") == prior.name
+    return bool(
+        prior and is_named and {"name": prior.name, **prior.options} == rules.CONTEST_REFERENCE
+    )
+
+
+def _is_tuned_reference(entry: Entry) -> bool:
+    is_same = entry.plugins.prior and entry.plugins.prior.name == rules.CONTEST_REFERENCE["name"]
+    return bool(is_same) and entry.candidates > 1
+
+
+@cache
+def shipped_references() -> tuple[Entry, ...]:
+    files = sorted(shipped("leaderboard").rglob(f"*{rules.CONTEST_REFERENCE['name']}*.json"))
+    return tuple(e for e in map(read_entry, files) if e.suite == rules.CONTEST and _is_reference(e))
+
+
+def verdict_tables(found: Sequence[Contender]) -> list[TextTable]:
+    """For each method, a line for each contender and benchmark, and then one for its verdict."""
+    tables = []
+    for alike in grouped((one for one in found if not one.is_reference), lambda one: one.method):
+        gains = [(c, name, gain) for c in alike for name, gain in c.gains.items()]
+        gains += [(c, "overall", c.overall) for c in alike if c.overall]
+        body = [[one.label, name, str(gain), gain.verdict] for one, name, gain in gains]
+        notes = [f"No verdict on {c.label}: it {', and '.join(c.lacks)}." for c in alike if c.lacks]
+        title = (
+            f"The contest under {alike[0].method}: nats a row gained over the Gaussian prior, "
+            "± the half-width of the 95 % interval"
+        )
+        tables.append(TextTable(title, ["entry", "benchmark", "gain", "verdict"], body, notes))
+    return tables

@@ -100,6 +100,10 @@ class Entry(Options):
     format: Literal[1]
     numerics: PositiveInt = 1
     """The version of spinbench's numerics that made it."""
+    date: Annotated[str, Field(pattern=r"^\d{4}-\d\d-\d\d$")] | None = Field(
+        default=None, exclude_if=lambda date: date is None
+    )
+    """When it was last added to a board. None in the entries of earlier releases."""
     label: Text
     suite: Text
     benchmark: Text

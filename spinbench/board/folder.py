@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -113,7 +114,7 @@ def _add(folder: Path, entries: Iterable[Entry], replace: bool) -> list[tuple[st
                     "or add --replace."
                 )
             entry = joined
-        texts[path] = entry.model_dump_json(indent=1) + "\n"
+        texts[path] = entry.changed(date=str(date.today())).model_dump_json(indent=1) + "\n"
         if len(texts[path].encode()) > MOST_BYTES:
             raise InputError(f"'{entry.label}': would be over 1 MiB. Declare fewer seeds.")
         known[entry.id] = path, entry

@@ -103,7 +103,7 @@ def terms_of(entry: Entry) -> Terms:
             entry.settings.dense.epochs,
             entry.settings.dense.passes,
         )
-        if epochs is None or as_long_as_dense or entry.suite == rules.CONTEST:
+        if epochs is None or as_long_as_dense or entry.suite in (rules.CONTEST, rules.STANDARD):
             # Such a baseline is a yardstick for every way of fitting a prior on this set-up.
             return Terms()
     return Terms(

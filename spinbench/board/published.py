@@ -1,12 +1,15 @@
 """The figures of the SPIN paper, as it printed them. They are shown, and never ranked."""
 
 import csv
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
+from statistics import fmean
 
 from spinbench.board import rules
 from spinbench.board.entry import Entry
 from spinbench.board.standings import Table
+from spinbench.reporting.names import TASKS
 
 _WIDTHS = ("std", "scale", "slab_std", "pruned_std", "local_scale", "global_scale")
 _PUBLISHED_OPTIONS = {**dict.fromkeys(_WIDTHS, 1.0), "df": 1.0, "inclusion": 0.5, "delta": None}
@@ -63,3 +66,23 @@ def reported_columns(table: Table) -> list[str]:
     """Those of the NLL and the first other metric for which the paper gives any entry's figure."""
     names = ["nll", *table.columns[:1]]
     return [n for n in names if any(reported_figure(s.entry, n) for s in table.standings)]
+
+
+def agreement(entries: Sequence[Entry]) -> str:
+    """Whether the paper reproduces, in a sentence or two, from the accuracies that both have."""
+    gaps = {
+        entry.id: (entry, fmean(run.metrics["accuracy"] for run in entry.finished) - float(figure))
+        for entry in entries
+        if entry.finished and (figure := reported_figure(entry, "accuracy"))
+    }
+    if not gaps:
+        return "None of the paper's accuracies has been run here at full length."
+    tasks = sorted({TASKS.get(e.plugins.task.name, e.plugins.task.name) for e, _ in gaps.values()})
+    worst = max(abs(gap) for _, gap in gaps.values())
+    outdated = sum(bool(entry.outdated_by) for entry, _ in gaps.values())
+    return (
+        f"On {' and '.join(tasks)}, our {len(gaps)} runs of the paper's settings come within "
+        f"{100 * worst:.1f} points of its accuracies"
+        + (f", though {outdated} of them ran before a correction" if outdated else "")
+        + ". Its other accuracies have not been run at full length."
+    )

@@ -7,12 +7,28 @@ from typing import TYPE_CHECKING
 SETTLED_SEEDS = 5
 """A table with fewer seeds is called provisional."""
 
-CONTEST = "standard"
-"""The suite whose entries answer the question on the site's first screen."""
-CONTEST_BENCHMARKS, CONTEST_SEEDS = 5, 10
-CONTEST_TRAIN_SHARES = {"uci": 1.0, "mnist": 0.04, "fashion-mnist": 0.04}
-"""Its tasks, and how much of their training data it uses."""
-CONTEST_BASELINES = {"dense": "the plain network", "ensemble": "the ensemble"}
+CONTEST, STANDARD = "contest", "standard"
+"""The suite whose entries get a verdict, and the one that compares priors at fixed widths."""
+CONTEST_SEEDS = 8
+CONTEST_TASKS: dict[str, dict[str, object]] = {
+    "California housing": {"name": "california-housing", "location": False},
+    "kin8nm": {"name": "uci", "dataset": "kin8nm", "split": "seed", "irrelevant_copies": 3},
+    "Power plant": {"name": "uci", "dataset": "power-plant", "split": "seed"},
+    "Spambase": {"name": "spambase"},
+    "MNIST": {"name": "mnist", "pool": 4},
+}
+CONTEST_METHODS = {"hmc": "exact inference", "mean-field": "mean field"}
+CONTEST_REFERENCE = {"name": "gaussian", "std": 1.0}
+CONTEST_CONDITIONS = {
+    "hmc": ("037956c686c0", "855f681995e3"),
+    "mean-field": ("cad8e51b7fe0", "fe485a9a6cf5"),
+    "dense": ("4d0cceb81abb", "ca3061d3fa71"),
+    "ensemble": ("0b5c8dd8c04f", "3d7a3898fa6b"),
+}
+"""By method, digests of what `suites/contest.toml` sets: for regression, and for classification,
+which has no noise. A test keeps them in step with that file.
+"""
+EQUIVALENT_GAIN = 0.01
 
 CLASSES = {
     **dict.fromkeys(("cifar10", "digits", "fashion-mnist", "mnist", "svhn"), 10),
@@ -35,7 +51,7 @@ class Reference:
 
 REFERENCES = {
     "gaussian": Reference(("mean-field",), "gaussian", {"std": 1.0}),
-    "contest": Reference(("mean-field", "sghmc"), "gaussian", {"std": "fan-in", "gain": 1.4142}),
+    "standard": Reference(("mean-field", "sghmc"), "gaussian", {"std": "fan-in", "gain": 1.4142}),
     "dense": Reference(("dense",)),
 }
 
@@ -52,6 +68,7 @@ SHIFT_MEANS = ("nll_shift", "accuracy_shift", "ece_shift")
 """The means over an entry's corrupted test sets. They compare only entries with the same shifts."""
 
 CITATION = "Empirical Priors for Bayesian Neural Networks via Weight Pruning, OpenReview ZB1UGu55EM"
+PAPER_ADDRESS = "https://openreview.net/forum?id=ZB1UGu55EM"
 
 
 @dataclass(frozen=True)

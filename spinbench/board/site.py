@@ -1,19 +1,19 @@
-"""The static site."""
+"""The static site, and its downloads."""
 
 import re
 import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
 from matplotlib.ticker import MaxNLocator
 
 from spinbench.board import published, rules, titles
-from spinbench.board.contest import Contest, contest_of
-from spinbench.board.downloads import downloads
+from spinbench.board.contest import Contender, contenders
 from spinbench.board.entry import COMMAND_START, Entry
 from spinbench.board.rendering import GENERATOR, asset, render_page
 from spinbench.board.standings import Placing, Table, rank_entries
@@ -22,11 +22,17 @@ from spinbench.errors import InputError
 from spinbench.reporting import names
 from spinbench.reporting.columns import METRICS
 from spinbench.reporting.flags import DISQUALIFYING_FLAGS, MARKS
+from spinbench.reporting.formats import TextTable, render_records, render_tables
+from spinbench.reporting.lineup import Standing
+from spinbench.reporting.rows import with_all_columns
 from spinbench.reporting.statistics import spell
+from spinbench.reporting.tables import table_of
 
 _ASSETS = ("style.css", "tables.js", "copy.js")
 _GUIDES = ("install.html", "submit.html", "cite.html", "reported.html")
+_PAGES_OF_TABLES = ("contest.html", "standard.html", "paper.html", "studies.html")
 _PADDING = 0.06
+_PLACE_COLUMNS = ("table", "position", "rank_low", "rank_high")
 
 
 def build_site(entries: Sequence[Entry], out: Path, repository: str | None = None) -> None:
@@ -52,7 +58,15 @@ def _refuse_foreign(out: Path) -> None:
     index = out / "index.html"
     if index.is_file() and GENERATOR.encode() in index.read_bytes():
         return
-    ours = ("index.html", "entries", "results.*", *_GUIDES, *_ASSETS)
+    ours = (
+        "index.html",
+        "entries",
+        "results.*",
+        *_GUIDES,
+        *_PAGES_OF_TABLES,
+        "verdicts.json",
+        *_ASSETS,
+    )
     if out.is_file() or any(any(out.glob(pattern)) for pattern in ours):
         raise InputError(f"{out}: holds files that the site would overwrite. Choose another --out.")
 
@@ -64,7 +78,7 @@ def _files(entries: Sequence[Entry], repository: str) -> Iterator[tuple[str, str
         "names": names,
         "spell": spell,
         "nll_axis": nll_axis,
-        "position_axis": position_axis,
+        "gain_axis": gain_axis,
         "metrics": METRICS,
         "disqualifying": DISQUALIFYING_FLAGS,
         "published": published,
@@ -74,25 +88,44 @@ def _files(entries: Sequence[Entry], repository: str) -> Iterator[tuple[str, str
         "repository": repository,
         "version": version("spinbench"),
     }
-    contest = contest_of(tables)
-    others = [table for table in tables if table not in contest.tables]
-    repeats = [table for table in others if published.repeats_the_paper(table.example)]
-    studies = _suite_by_suite([table for table in others if table not in repeats])
-    sections = {"contest": contest, "repeats": repeats, "studies": studies, "tables": tables}
-    yield "index.html", render_page("board.html", **shared, **sections, filters=_filters(entries))
+    found = contenders(entries)
+    pages = {name: [t for t in tables if _page_of(t) == name] for name in _PAGES_OF_TABLES}
+    paper = published.agreement(entries)
+    yield (
+        "index.html",
+        render_page("board.html", **shared, contenders=found, pages=pages, paper=paper),
+    )
+    yield "verdicts.json", render_records([one.record() for one in found if one.overall], "json")
+    for name, shown in pages.items():
+        filters = _filters([standing.entry for table in shown for standing in table.standings])
+        values = {
+            "page": name,
+            "tables": _suite_by_suite(shown),
+            "filters": filters,
+            "paper": paper,
+        }
+        yield name, render_page("tables.html", **shared, **values)
     for name in _GUIDES:
-        yield name, render_page(name, **shared, contest=contest)
-    places: dict[str, list[tuple[str, Table, Placing]]] = {}
+        yield name, render_page(name, **shared, year=date.today().year)
+    places: dict[str, list[tuple[str, str, Table, Placing]]] = {}
     for table in tables:
         title = titles.title(table)  # once, as it reads every row of the table
         for standing in table.standings:
-            places.setdefault(standing.entry.id, []).append((title, table, standing))
+            places.setdefault(standing.entry.id, []).append(
+                (title, _page_of(table), table, standing)
+            )
     for entry in entries:
         own = {"places": places[entry.id], "settings": _settings(entry), "command": _command(entry)}
         page = render_page("entry.html", **shared, **own, entry=entry, root="../")
         yield f"entries/{entry.file_stem}.html", page
     yield from ((name, asset(name)) for name in _ASSETS)
     yield from downloads(tables).items()
+
+
+def _page_of(table: Table) -> str:
+    if table.suite in (rules.CONTEST, rules.STANDARD):
+        return f"{table.suite}.html"
+    return "paper.html" if published.repeats_the_paper(table.example) else "studies.html"
 
 
 def _suite_by_suite(tables: Sequence[Table]) -> list[Table]:
@@ -154,7 +187,7 @@ class Axis:
         return cls(low - padding, high + padding, most_ticks, whole_ticks)
 
     def place(self, value: float) -> float:
-        return round(100 * (value - self.low) / (self.high - self.low), 1)
+        return round(min(100, max(0, 100 * (value - self.low) / (self.high - self.low))), 1)
 
     def ticks(self) -> list[tuple[float, str]]:
         """The place and the text of each tick."""
@@ -164,17 +197,53 @@ class Axis:
 
 
 def nll_axis(table: Table) -> Axis:
-    """An axis that holds the NLL's interval for every entry of the table."""
+    """An axis that holds the NLL's interval for every ranked entry of the table."""
     ends = [
         nll.mean + side * (nll.margin or 0)
-        for standing in table.standings
+        for standing in table.ranked or table.standings
         if (nll := standing.estimate("nll"))
         for side in (-1, 1)
     ]
     return Axis.around(ends or [0.0], most_ticks=3)
 
 
-def position_axis(contest: Contest) -> Axis:
-    """An axis from the first position to the last one in any of the contest's tables."""
-    last = max(len(table.ranked) for table in contest.tables)
-    return Axis.around([1, max(last, 2)], most_ticks=8, whole_ticks=True)
+def gain_axis(found: Sequence[Contender]) -> Axis:
+    """An axis that holds zero, and every overall interval."""
+    gains = [one.overall for one in found if one.overall]
+    ends = [gain.mean + side * gain.margin for gain in gains for side in (-1, 1)]
+    return Axis.around([-2 * rules.EQUIVALENT_GAIN, 2 * rules.EQUIVALENT_GAIN, *ends], most_ticks=5)
+
+
+def downloads(tables: Sequence[Table]) -> dict[str, str]:
+    """The text of each file, by its name."""
+    rows, places = [], []
+    for table in tables:
+        definition = titles.definition(table)
+        for standing in table.standings:
+            entry = standing.entry
+            own_sets = next((run.ood_set for run in entry.finished), None), entry.settings.shifts
+            for row in entry.rows(standing.label, *own_sets):
+                rank = standing.rank if row.seed in table.seeds else None
+                place = astuple(rank) if rank else (None, None, None)
+                rows.append(row)
+                places.append(dict(zip(_PLACE_COLUMNS, (definition, *place), strict=True)))
+    records = [row | place for row, place in zip(with_all_columns(rows), places, strict=True)]
+    texts = list(map(_as_text, tables))
+    return {
+        "results.json": render_records(records, "json"),
+        "results.csv": render_records(records, "csv"),
+        "results.md": render_tables(texts, "markdown"),
+        "results.tex": render_tables(texts, "latex"),
+    }
+
+
+def _as_text(table: Table) -> TextTable:
+    cells: dict[Standing, dict[str, str]] = {
+        standing: {"rank": str(standing.rank or "-")}
+        | {name: spell(standing.estimate(name)) for name in ("nll", *table.columns[:2])}
+        for standing in table.standings
+    }
+    details = [*titles.model_options(table), *titles.conditions(table)]
+    details += ["provisional"] * table.provisional
+    explanation = ["A rank is the position by mean NLL, with its 95 % interval."]
+    return table_of(table, f"{titles.title(table)} ({', '.join(details)})", cells, explanation)

@@ -1,17 +1,21 @@
-"""From a run folder to entries."""
+"""From a run folder to entries, and what those still lack before they count."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from spinbench.board.command import reproducing_command
+from spinbench.board.contest import contenders
 from spinbench.board.entry import FORMAT, Entry, Plugins
 from spinbench.board.privacy import local_paths, message_without_paths, without_paths
+from spinbench.board.standings import Placing, rank_entries
 from spinbench.contracts.options import Place, parse_options
 from spinbench.contracts.settings import TrainingSettings
-from spinbench.errors import InputError
+from spinbench.errors import InputError, enumerated
 from spinbench.reporting.rows import as_tuned, resolve_row, selected_rows
 from spinbench.store.folder import RunFolder
 from spinbench.store.listing import ListedRow
+
+_MOST_LABELS_SHOWN = 4
 
 
 def entries_of(run: RunFolder, only: Mapping[str, Any] | None = None) -> list[Entry]:
@@ -99,3 +103,31 @@ def _seed(run: RunFolder, listed: ListedRow | None, seed: int) -> dict[str, Any]
         "data": scored.inputs.data,
         "environment": fitted.environment,
     }
+
+
+def shortfalls(board: Sequence[Entry], ids: Collection[str]) -> list[str]:
+    """A sentence for each thing that is missing, about the entries with these ids."""
+    tables = rank_entries(board)
+    standings: dict[str, list[Placing]] = {}
+    for standing in (standing for table in tables for standing in table.standings):
+        standings.setdefault(standing.entry.id, []).append(standing)
+    in_contest = {e.id: one.lacks for one in contenders(board) for e in one.entries.values()}
+    labels: dict[tuple[str, str], dict[str, None]] = {}
+    for entry in (entry for entry in board if entry.id in ids):
+        lacking = list(_to_be_ranked(entry, standings[entry.id]))
+        lacking += [f"{lack}, so it has no verdict." for lack in in_contest.get(entry.id, ())]
+        for sentence in lacking:
+            labels.setdefault((entry.suite, sentence), {})[f"'{entry.label}'"] = None
+    return [
+        f"{enumerated(list(named), _MOST_LABELS_SHOWN)} of the suite '{suite}': {sentence}"
+        for (suite, sentence), named in labels.items()
+    ]
+
+
+def _to_be_ranked(entry: Entry, standings: Sequence[Placing]) -> Iterator[str]:
+    if all(standing.unranked for standing in standings):
+        yield f"not ranked ({standings[0].unranked})."
+    if "shortened" in entry.flags:
+        yield "trained for less than the suite says, so ranked among trials only. Drop --epochs."
+    if entry.partial:
+        yield "read part of the data, so ranked among trials only. Drop --limit, or add the data."

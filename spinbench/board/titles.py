@@ -2,9 +2,15 @@
 
 from spinbench.board import rules
 from spinbench.board.entry import Entry
-from spinbench.board.standings import Placing, Table
+from spinbench.board.standings import Table
 from spinbench.errors import counted
-from spinbench.reporting.names import METHODS, MODELS, data_in_words, label_in_words, options_in
+from spinbench.reporting.names import (
+    METHODS,
+    MODELS,
+    PRIORS,
+    data_in_words,
+    options_in,
+)
 
 
 def data_title(entry: Entry, with_share: bool = True) -> str:
@@ -18,7 +24,7 @@ def title(table: Table) -> str:
     model = entry.plugins.model.name
     heading = f"{data_title(entry)} with {MODELS.get(model, model)}"
     methods = {s.entry.plugins.method.name for s in table.standings if s.entry.plugins.prior}
-    if entry.suite == rules.CONTEST and methods:
+    if entry.suite in (rules.CONTEST, rules.STANDARD) and methods:
         return f"{heading}: {_method_names(methods)}"
     return f"{heading}: {objective(table)}"
 
@@ -94,11 +100,6 @@ def definition(table: Table) -> str:
     return f"{', '.join(words)} ({table.id})"
 
 
-def entry_title(standing: Placing, name: str | None = None) -> str:
-    prior, name = standing.entry.plugins.prior, name or standing.label
-    return label_in_words(name, prior.name) if prior else name
-
-
 def verdict(table: Table) -> str:
     """A sentence or three for the head of a table. Every claim follows from the table's tests."""
     with_prior = [standing.entry for standing in table.standings if standing.entry.plugins.prior]
@@ -112,7 +113,7 @@ def verdict(table: Table) -> str:
     best, *rivals = priors
     beaten = sum(table.beats(best, rival) for rival in rivals)
     text = (
-        f"Of the entries with a prior, {entry_title(best)} has the lowest mean NLL. With all pairs "
+        f"Of the entries with a prior, {best.label} has the lowest mean NLL. With all pairs "
         f"tested, it is significantly better than {beaten or 'none'} of the other {len(rivals)}."
     )
     if (difference := best.against.get("dense")) is None:
@@ -121,3 +122,15 @@ def verdict(table: Table) -> str:
         word = "better" if difference.mean < 0 else "worse"
         return f"{text} It is significantly {word} than the plain network."
     return f"{text} It does not differ significantly from the plain network."
+
+
+def prior_in_words(entry: Entry) -> str:
+    """The prior with its options, since a suite may give any label to any of them."""
+    if (prior := entry.plugins.prior) is None:
+        return ""
+    tuned = entry.tune.get("prior", {})
+    options = {**prior.options, **dict.fromkeys(tuned, "tuned")}
+    words = [f"{key} {value}" for key, value in options.items() if value is not None]
+    if entry.fit_value("learn_scale"):
+        words.append("scale learned")
+    return ", ".join([PRIORS.get(prior.name, prior.name), *words])

@@ -8,8 +8,7 @@ import typer
 from typer import Argument, Option
 
 from spinbench.board.folder import add_entries, read_board, read_entry
-from spinbench.board.shortfalls import shortfalls
-from spinbench.board.submission import entries_of
+from spinbench.board.submission import entries_of, shortfalls
 from spinbench.board.verification import (
     agreement,
     changes_of_environment,

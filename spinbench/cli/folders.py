@@ -140,11 +140,12 @@ def compare(
     ] = Format.table,
 ) -> None:
     """Test the differences between a run's entries, paired by seed."""
-    from spinbench.board.comparing import compare_run
+    from spinbench.board.comparing import compare_run, verdicts_of
 
     selection, metrics = parse_selection(only or ()), names_in(metric or ["nll"])
-    print(
-        render_comparisons(
-            compare_run(RunFolder(folder), against, metrics, selection, published), style
-        )
-    )
+    run = RunFolder(folder)
+    print(render_comparisons(compare_run(run, against, metrics, selection, published), style))
+    if style in ("table", "markdown") and (
+        verdicts := verdicts_of(run, read_rows(run, selection), style, published)
+    ):
+        print("", verdicts, sep="\n")

@@ -68,6 +68,7 @@ def run(
 ) -> None:
     """Run a suite and print its results. Repeat the command to resume."""
     try:
+        from spinbench.board.comparing import verdicts_of
         from spinbench.runner.start import Resources, launch
 
         session = _open_session(suite, out, data, only, assignments, epochs, limit, plugins)
@@ -77,7 +78,9 @@ def run(
         print(_REJOIN if executor == "slurm" else _RESUME, file=sys.stderr)
         raise typer.Exit(130) from None
     print(render(rows, "table"))
-    if sentences := [text for one in lineups_of(rows) if (text := Comparison(one).conclusion())]:
+    if verdicts := verdicts_of(session.folder, rows):
+        print("", verdicts, sep="\n")
+    elif sentences := [text for one in lineups_of(rows) if (text := Comparison(one).conclusion())]:
         print("", *map(paragraph, sentences), sep="\n")
     if not all(row.ok for row in rows):
         raise typer.Exit(1)

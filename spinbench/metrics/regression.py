@@ -25,7 +25,11 @@ def regression_scores(blocks: Iterable[Block]) -> tuple[dict[str, float], float]
     table, joint = RowTable(), JointLoss()
     for outputs, targets in blocks:
         predictive, truth = mixture(outputs), targets.double()
-        joint.add(predictive.component_distribution.log_prob(truth[:, None]).T)
+        joint.add(
+            Normal(
+                outputs[..., 0].double(), outputs[..., 1].double(), validate_args=False
+            ).log_prob(truth)
+        )
         table.add(
             {
                 "target": truth,

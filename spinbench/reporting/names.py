@@ -62,6 +62,8 @@ def data_in_words(task: str, benchmark: str, share: float) -> str:
     """Such as "UCI yacht". The options are those that the suite changed."""
     title = TASKS.get(task, task)
     for key, value in options_in(benchmark, 0):
+        if key == "disjoint_seeds":
+            continue
         is_part_of_the_name = key in ("dataset", "prior")
         title += f" {value}" if is_part_of_the_name else f", {key.replace('_', ' ')} {value}"
     return title if share == 1 else f"{title} ({100 * share:g} % of the training rows)"

@@ -3,9 +3,9 @@
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 from rich import progress as bars
 from rich.console import Console
@@ -21,36 +21,50 @@ _SCORE_VALUES = {"accuracy": "accuracy", "rmse": "RMSE", "nll": "NLL"}
 _NETWORK_VALUES = {"sparsity": "sparsity", "validation_nll": "val NLL"}
 
 
-class TimeLeft:
-    """An estimate for the benchmarks under way.
+class Work(NamedTuple):
+    """A kind of work, of which every pass over the data takes about as long."""
 
-    Work is counted in passes over the data, since an epoch may be one pass or thousands. A pass of
-    another benchmark may take a hundred times as long, so those benchmarks are only counted.
+    benchmark: str
+    model: str
+    own_epochs_of: str = ""
+    """The method, if its epochs are not made of passes."""
+
+
+class TimeLeft:
+    """An estimate from the speeds so far.
+
+    Work that has not begun goes by the same work with the same model on other benchmarks. Another
+    model may take a hundred times as long, so those benchmarks are only counted.
     """
 
     def __init__(self) -> None:
-        self._began: dict[str, float] = {}
-        self._passes_done = Counter[str]()
+        self._last: float | None = None
+        self._seconds: defaultdict[Work, float] = defaultdict(float)
+        self._passes = Counter[Work]()
 
-    def stage_started(self, benchmark: str, now: float) -> None:
-        self._began.setdefault(benchmark, now)
+    def stage_started(self, now: float) -> None:
+        self._last = now if self._last is None else self._last
 
-    def epoch_ended(self, benchmark: str, passes: int) -> None:
-        self._passes_done[benchmark] += passes
+    def epoch_ended(self, work: Work, passes: int, now: float) -> None:
+        self._seconds[work] += now - (now if self._last is None else self._last)
+        self._passes[work] += passes
+        self._last = now
 
-    def in_words(self, passes_left: Mapping[str, int], now: float) -> str:
-        """`passes_left` is by benchmark. The words are empty until there is a speed to go by."""
-        unfinished = [benchmark for benchmark, passes in passes_left.items() if passes]
-        under_way = [benchmark for benchmark in unfinished if self._passes_done[benchmark]]
-        if not under_way:
+    def in_words(self, passes_left: Mapping[Work, int]) -> str:
+        """The words are empty until there is a speed to go by."""
+        times = {work: self._time_for(work, left) for work, left in passes_left.items() if left}
+        if not (known := [time for time in times.values() if time is not None]):
             return ""
-        spent = now - min(self._began[benchmark] for benchmark in under_way)
-        done = sum(self._passes_done[benchmark] for benchmark in under_way)
-        seconds = round(spent / done * sum(passes_left[benchmark] for benchmark in under_way))
+        seconds = round(sum(known))
         words = f"about {seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02} left"
-        if waiting := len(unfinished) - len(under_way):
-            words += f", then {counted(waiting, 'more benchmark')}"
+        if waiting := {work.benchmark for work, time in times.items() if time is None}:
+            words += f", then more on {counted(len(waiting), 'benchmark')}"
         return words
+
+    def _time_for(self, work: Work, passes: int) -> float | None:
+        alike = [work] if work in self._passes else [w for w in self._passes if w[1:] == work[1:]]
+        done = sum(self._passes[each] for each in alike)
+        return passes * sum(self._seconds[each] for each in alike) / done if done else None
 
 
 class Progress:
@@ -95,7 +109,7 @@ class Progress:
 
     def _show(self, event: StageEvent) -> None:
         if event.type == "started":
-            self._estimate.stage_started(self._benchmark(event.key), time.monotonic())
+            self._estimate.stage_started(time.monotonic())
             if event.key not in self._running:
                 bar = self._bars.add_task(event.title, total=event.epochs or None, note="")
                 self._running[event.key] = bar
@@ -109,7 +123,7 @@ class Progress:
 
     def _epoch(self, event: StageEvent) -> None:
         self._epochs_done += 1
-        self._estimate.epoch_ended(self._benchmark(event.key), self._passes(event.key))
+        self._estimate.epoch_ended(self._work(event.key), self._passes(event.key), time.monotonic())
         if event.key in self._epochs_left:
             self._epochs_left[event.key] = event.epochs - event.epoch
         values = {name: value for name, value in event.values.items() if value or name != "kl"}
@@ -154,16 +168,21 @@ class Progress:
         return f"{len(self._stages) - len(self._epochs_left)}/{len(self._stages)}"
 
     def _time_left(self) -> str:
-        passes = Counter[str]()
+        passes = Counter[Work]()
         for key, left in self._epochs_left.items():
-            passes[self._benchmark(key)] += left * self._passes(key)
-        return self._estimate.in_words(passes, time.monotonic())
+            passes[self._work(key)] += left * self._passes(key)
+        return self._estimate.in_words(passes)
 
     def _passes(self, key: str) -> int:
         return self._stages[key].passes if key in self._stages else 1
 
-    def _benchmark(self, key: str) -> str:
-        return self._stages[key].experiment.benchmark if key in self._stages else ""
+    def _work(self, key: str) -> Work:
+        if (stage := self._stages.get(key)) is None:
+            return Work("", "")
+        experiment = stage.experiment
+        has_own_epochs = stage.kind == "fit" and "passes" not in experiment.fit_keys
+        method = experiment.method.name if has_own_epochs else ""
+        return Work(experiment.benchmark, experiment.model.title, method)
 
     def _say(self, line: str, style: str | None = None) -> None:
         self._last_line = time.monotonic()

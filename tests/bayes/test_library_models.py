@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from spinbench import DataInfo, bayesianize
-from spinbench_plugins.models.unet import Unet
+from spinbench_plugins.models.convolutional import Unet
 from support.suites import PRIORS
 
 

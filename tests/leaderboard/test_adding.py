@@ -36,11 +36,11 @@ def test_an_entry_of_two_suites_is_added_once(cli):
 
 
 def test_a_trial_of_the_contest_is_told_what_it_lacks(cli, real_data):
-    only = ("dataset=yacht", "label=dense", "seed=0,1")
+    only = ("dataset=power-plant", "label=dense", "seed=0,1")
     flags = [word for each in only for word in ("--only", each)]
-    cli.run("standard", *flags, "--epochs", 1, "--data", real_data, "--jobs", 1)
+    cli.run("contest", *flags, "--epochs", 1, "--data", real_data, "--jobs", 1)
     added, validated = cli("leaderboard", "add", "out").err, cli("leaderboard", "validate").out
     assert "all valid" not in validated
-    for lacking in ("1 of the contest's 5 benchmarks", "2 of the contest's 10 seeds", "--epochs"):
+    for lacking in ("1 of the contest's 5 benchmarks", "2 of the contest's 8 seeds", "--epochs"):
         assert lacking in added
         assert lacking in validated

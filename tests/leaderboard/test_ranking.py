@@ -4,13 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spinbench.board import titles
-from spinbench.board.contest import Tally, contest_of
 from spinbench.board.folder import read_board
 from spinbench.board.published import reported_figure
 from spinbench.board.standings import rank_entries
 from spinbench.board.titles import verdict
 from spinbench.reporting.statistics import Rank
-from support.boards import changed, made_up_contest, made_up_entry, parsed
+from support.boards import changed, made_up_entry, made_up_standard, parsed
 from support.suites import ROOT
 
 BY_SEED = np.array([1.0, 2.0, 3.0, 4.0, 5.0]) / 5
@@ -228,90 +227,33 @@ def test_the_papers_figure_goes_only_with_the_papers_settings(committed):
         assert reported_figure(entries[other], "nll") is None
 
 
-def test_the_contest_sets_its_methods_side_by_side_and_averages_only_whole_rows():
-    levels = {
-        "mean-field": {"laplace": 0.5, "gaussian": 0.7, "correlated": [None] * 4 + [0.3]},
-        "sghmc": {"gaussian": [0.4, 0.4, 0.4, 0.4, 0.7], "laplace": [0.5, 0.5, 0.4, 0.4, 0.5]},
-    }
-    baselines = {"dense": 0.9, "ensemble": [0.6, 0.6, 0.6, 0.6, 0.4]}
-    contest = contest_of(tables(*made_up_contest(levels, baselines)))
-    mean_field, sghmc = contest.divisions
-    assert (len(contest.tables), mean_field.cautions) == (10, [])
-    assert {one.name: one.mean_position for one in mean_field.contenders} == {
-        "laplace": (1 + 1 + 1 + 1 + 3) / 5,
-        "ensemble": 2,
-        "gaussian": (3 + 3 + 3 + 3 + 4) / 5,
-        "dense": (4 + 4 + 4 + 4 + 5) / 5,
-        "correlated": None,
-    }
-    assert mean_field.close_rivals == []
-    assert mean_field.against_baselines == {
-        "the plain network": Tally(better=5, worse=0, open=0),
-        "the ensemble": Tally(better=4, worse=1, open=0),
-    }
-    assert {one.name for one in sghmc.contenders} == {"gaussian", "laplace", "dense", "ensemble"}
-    assert sghmc.close_rivals == sghmc.priors[1:]
-
-
-def test_methods_of_equal_length_share_a_table_and_a_baseline_is_known_by_its_method():
-    levels = {"mean-field": {"laplace": 0.5}, "sghmc": {"laplace": 0.7}}
-    entries = made_up_contest(levels, {"ensemble": 0.6})
-    for entry in entries:
-        entry["settings"]["fit"] |= {"epochs": 9, "passes": 1}
-        entry["label"] = entry["label"].replace("ensemble", "ensemble members=3")
-    contest = contest_of(tables(*entries))
-    assert len(contest.tables) == 5
-    tallies = [division.against_baselines["the ensemble"] for division in contest.divisions]
-    assert tallies == [Tally(better=5, worse=0, open=0), Tally(better=0, worse=5, open=0)]
-
-
-def test_a_colder_posterior_has_its_own_table_and_stays_out_of_the_contest():
+def test_a_colder_posterior_has_its_own_table():
     levels = {"sghmc": {"laplace": 0.5, "gaussian": 0.7}}
-    entries = made_up_contest(levels, {"dense": 0.6})
+    entries = made_up_standard(levels, {"dense": 0.6})
     colder = {"plugins.method.options.temperature": 0.1, "suite": "study", "label": "cold"}
-    cold = changed(made_up_contest(levels, {})[0], colder)
+    cold = changed(made_up_standard(levels, {})[0], colder)
     found = tables(*entries, cold)
     (own,) = (table for table in found if table.terms.temperature == 0.1)
     assert [standing.label for standing in own.standings] == ["cold", "dense"]
     assert titles.title(own).endswith(": SGHMC sampling at temperature 0.1")
-    (division,) = contest_of(found).divisions
-    assert [one.name for one in division.contenders] == ["laplace", "dense", "gaussian"]
 
 
-def test_the_contests_gaussian_is_the_reference_under_either_method():
+def test_standards_gaussian_is_the_reference_under_either_method():
     levels = {"gaussian": 0.7, "gaussian, wide": 0.5}
-    entries = made_up_contest({"mean-field": levels, "sghmc": levels}, {})
+    entries = made_up_standard({"mean-field": levels, "sghmc": levels}, {})
     for entry in entries:
         gain = 4.2426 if "wide" in entry["label"] else 1.4142
         changed(entry, {"plugins.prior.options": {"std": "fan-in", "gain": gain}})
     for table in tables(*entries):
         wide, matched = table.standings
-        assert table.references == {"contest": matched}
-        assert wide.against["contest"].mean == pytest.approx(-0.2, abs=0.02)
-
-
-def test_a_trial_of_the_contest_is_not_the_contest():
-    entries = made_up_contest({"mean-field": {"laplace": 0.5, "gaussian": 0.7}}, {}, seeds=2)
-    (division,) = contest_of(tables(*entries[:2])).divisions
-    assert division.cautions == ["only 1 of 5 benchmarks", "only 2 of 10 seeds", "provisional"]
-    assert contest_of(tables(*(entry | {"partial": True} for entry in entries))).divisions == []
-    for entry in entries:
-        entry["runs"][0]["flags"] = ["shortened"]
-    assert contest_of(tables(*entries)).divisions == []
-
-
-def test_too_few_seeds_are_said_of_the_benchmarks_that_have_them():
-    priors = {"mean-field": {"laplace": 0.5, "gaussian": 0.7}}
-    on_mnist = [e for e in made_up_contest(priors, {}, seeds=5) if e["benchmark"][:5] == "mnist"]
-    others = [e for e in made_up_contest(priors, {}) if e["benchmark"][:5] != "mnist"]
-    (division,) = contest_of(tables(*on_mnist, *others)).divisions
-    assert division.cautions == ["only 5 of 10 seeds on MNIST"]
+        assert table.references == {"standard": matched}
+        assert wide.against["standard"].mean == pytest.approx(-0.2, abs=0.02)
 
 
 def test_another_suites_entry_does_not_take_a_table_out_of_the_contest():
     priors = {"mean-field": {"laplace": 0.5, "gaussian": 0.7}}
     # The contest's image fits are shorter than the protocol's own.
-    entries = [entry | {"shortened": True} for entry in made_up_contest(priors, {})[:2]]
+    entries = [entry | {"shortened": True} for entry in made_up_standard(priors, {})[:2]]
     guests = [entries[0] | {"suite": "study", "label": f"guest {n}"} for n in range(20)]
     (table,) = tables(*entries, *guests)
     assert table.example.suite == "study"
@@ -327,21 +269,6 @@ def test_a_table_belongs_to_the_suite_of_most_of_its_priors():
         assert table.suite == "study"
 
 
-def test_with_one_benchmark_a_position_is_drawn_with_its_interval():
-    levels = {"mean-field": {"laplace, wide": 0.5, "gaussian": 0.5001, "ard": 0.9}}
-    (division,) = contest_of(tables(*made_up_contest(levels, {})[:3])).divisions
-    spans = {one.title_in_a_sentence: one.span for one in division.contenders}
-    assert spans == {"laplace (wide)": (1, 2), "Gaussian": (1, 2), "ARD": (3, 3)}
-
-
 def test_entries_of_one_length_share_a_table_whichever_of_them_is_called_shortened():
     pair = [made_up_entry(str(mark), BY_SEED, shortened=mark) for mark in (True, False)]
     assert len(tables(*pair)) == 1
-
-
-def test_one_prior_on_further_benchmarks_does_not_take_the_answer_away():
-    rivals = {name: [level] + [None] * 4 for name, level in (("laplace", 0.5), ("ard", 0.7))}
-    entries = made_up_contest({"mean-field": {**rivals, "mine": 0.6}}, {})
-    (division,) = contest_of(tables(*entries)).divisions
-    assert [one.name for one in division.priors] == ["laplace", "mine", "ard"]
-    assert division.cautions == ["only 1 of 5 benchmarks"]

@@ -4,14 +4,13 @@ import pytest
 
 from spinbench import InputError
 from spinbench.board import titles
-from spinbench.board.contest import contest_of
 from spinbench.board.folder import add_entries, read_board
 from spinbench.board.grouping import why_apart
 from spinbench.board.published import repeats_the_paper
 from spinbench.board.site import build_site
 from spinbench.board.standings import rank_entries
 from spinbench.board.verification import discrepancies
-from support.boards import changed, made_up_contest, made_up_entry, parsed
+from support.boards import changed, made_up_entry, parsed
 
 
 def entry(label, nll=0.3, **shifted_nlls):
@@ -53,7 +52,7 @@ def test_verify_judges_the_nll_under_shift():
     assert "nll_shift differs" in next(found)
 
 
-def test_a_share_has_its_own_titled_table_and_is_neither_the_paper_nor_the_contest():
+def test_a_share_has_its_own_titled_table_and_is_not_the_papers():
     paper = {"protocol": "paper", "shortened": False, "plugins.task.name": "mnist"}
     whole, tenth = (
         parsed(changed(made_up_entry("a", [0.3, 0.4]), {**paper, "settings.train_share": share}))[0]
@@ -64,7 +63,3 @@ def test_a_share_has_its_own_titled_table_and_is_neither_the_paper_nor_the_conte
     assert headings[1].startswith("MNIST with")
     assert why_apart(tenth, whole) == ["train_share (0.1 here, default there)"]
     assert (repeats_the_paper(whole), repeats_the_paper(tenth)) == (True, False)
-
-    contest = made_up_contest({"mean-field": {"gaussian": 0.3, "laplace": 0.4}}, {}, seeds=2)
-    halved = parsed(*(changed(one, {"settings.train_share": 0.5}) for one in contest))
-    assert not contest_of(rank_entries(halved)).divisions

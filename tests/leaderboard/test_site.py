@@ -14,9 +14,8 @@ from playwright.sync_api import expect
 from spinbench.board.folder import read_board
 from spinbench.board.site import build_site
 from support.boards import (
-    changed,
-    made_up_contest,
     made_up_entry,
+    made_up_standard,
     parsed,
     with_command,
     write_board,
@@ -51,12 +50,11 @@ def committed(tmp_path_factory):
 
 @pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (375, "dark")])
 def test_a_reader_sorts_filters_and_copies_a_command_by_keyboard(site, width, scheme):
-    with browser_page(site / "index.html", width, scheme) as page:
+    with browser_page(site / "studies.html", width, scheme) as page:
         table = page.locator("table.filtered")
         names = table.locator("tbody a")
         assert names.all_text_contents() == [LABELS[n] for n in (3, 1, 2, 0)] + ["broken"]
         assert page.evaluate(NOTHING_CUT_OFF)
-        expect(page.locator("#answer")).to_contain_text("the contest has not been run")
         expect(page.locator("h3")).to_contain_text("provisional")
 
         by_rank = table.get_by_role("button", name="Rank")
@@ -82,15 +80,15 @@ def test_a_reader_sorts_filters_and_copies_a_command_by_keyboard(site, width, sc
 
 
 def test_a_view_is_filtered_by_field_and_survives_sharing_and_going_back(committed):
-    with browser_page(committed / "index.html") as page:
+    with browser_page(committed / "paper.html") as page:
         names = page.locator("section[data-task]:not([hidden]) tbody a")
         everything = names.all_text_contents()
         page.get_by_label("Filter").press_sequentially("spin mnist")
         unsorted = names.all_text_contents()
         assert unsorted
         assert all("spin" in name.lower() and "dense" not in name for name in unsorted)
-        page.locator("#published").get_by_role("button", name="Entry").first.click()
-        page.locator("#published").get_by_role("button", name="Entry").first.click()
+        page.get_by_role("button", name="Entry").first.click()
+        page.get_by_role("button", name="Entry").first.click()
         shared, view = page.url, names.all_text_contents()
         assert view != unsorted
 
@@ -113,72 +111,55 @@ def test_a_view_is_filtered_by_field_and_survives_sharing_and_going_back(committ
         expect(page.get_by_label("Filter")).to_have_value("spin mnist")
 
 
-def test_the_first_screen_answers_from_the_contest():
-    levels = {"mean-field": {"laplace": 0.5, "gaussian": 0.7}}
-    levels["sghmc"] = {"student-t": [0.4, 0.4, 0.4, 0.4, 0.5], "ard": [0.5, 0.5, 0.405, 0.405, 0.4]}
-    build_site(parsed(*made_up_contest(levels, {"dense": 0.9, "ensemble": 0.3})), Path("site"))
-    with browser_page(Path("site/index.html").resolve()) as page:
-        answer = page.locator("#answer")
-        leaders = ["Laplace leads", "Student-t is ahead, but not clearly"]
-        expect(answer.locator("h2")).to_have_text(leaders)
-        expect(answer).to_contain_text("Against the plain network: better on 5, worse on 0")
-        expect(answer).to_contain_text("Against the ensemble: better on 0, worse on 5")
-        assert sum(answer.bounding_box()[key] for key in ("y", "height")) < 800
-        expect(page.locator(".across tbody tr")).to_have_count(6)
-        page.set_viewport_size({"width": 360, "height": 800})
-        assert page.evaluate(NOTHING_CUT_OFF)
-
-
-def test_the_first_screen_names_no_single_winner_of_a_tie():
-    unrun = [None] * 3
-    pair = {"laplace": [0.4, 0.5, *unrun], "ard": [0.5, 0.4, *unrun], "moped": [0.6, 0.6, *unrun]}
-    trio = pair | {"laplace": [0.4, 0.6, *unrun], "ard": [0.5, 0.5, *unrun]}
-    trio["moped"] = [0.6, 0.4, *unrun]
-    entries = made_up_contest({"mean-field": pair, "sghmc": trio}, {"dense": [0.9, 0.9, *unrun]})
-    build_site(parsed(*entries), Path("site"))
-    with browser_page(Path("site/index.html").resolve()) as page:
-        answer = page.locator("#answer")
-        ties = ["ARD and Laplace are tied for first", "3 priors are tied for first"]
-        expect(answer.locator("h2")).to_have_text(ties)
-        expect(answer).to_contain_text("ARD shares the best mean position of 3 priors: 1.5 over 2")
-        expect(answer).to_contain_text("ARD against the plain network: better on 2")
-        expect(answer).not_to_contain_text("has the best")
-
-
 def test_the_board_says_how_much_a_search_for_the_maximum_sparsity_pruned():
-    entries = made_up_contest({"mean-field": {"spin": 0.5, "laplace": 0.7}}, {})
+    entries = made_up_standard({"mean-field": {"spin": 0.5, "laplace": 0.7}}, {})
     for entry in entries:
         entry["sparsity"] = "max" if entry["label"] == "spin" else 0.5
         for run in entry["runs"]:
             run["metrics"]["sparsity"] = 0.4 if run["seed"] < 3 else 0.0
     build_site(parsed(*map(with_command, entries)), Path("site"))
-    board = Path("site/index.html").read_text()
-    assert "removed none in 35 of its 50 runs" in board
+    board = Path("site/standard.html").read_text()
     assert re.findall(r">(\d+) % pruned<", board) == ["12"] * 5
 
 
-def test_a_tie_for_first_still_says_that_the_second_name_pruned_nothing():
-    unrun = [None] * 3
-    levels = {"ard": [0.4, 0.5, *unrun], "spin": [0.5, 0.4, *unrun]}
-    entries = made_up_contest({"mean-field": levels}, {})
-    for entry in entries:
-        if entry["label"] == "spin":
-            changed(entry, {"sparsity": "max", "metrics.sparsity": 0.0})
-    build_site(parsed(*map(with_command, entries)), Path("site"))
-    expected = "For SPIN, the search for weights to prune removed none in 20 of its 20 runs"
-    assert expected in Path("site/index.html").read_text()
+@pytest.mark.parametrize(
+    ("typed", "found"),
+    [
+        ("Gaussian (wide)", "Gaussian, wide"),
+        ("fashion mnist", "correlated"),
+        ("spin gaussian", "SPIN, fan-in"),
+        ("spin gaussian", "gaussian"),
+    ],
+)
+def test_the_filter_is_a_few_tabs_away_matches_printed_names_and_clears(committed, typed, found):
+    with browser_page(committed / "standard.html") as page:
+        names = page.locator("section[data-task]:not([hidden]) tbody a")
+        everything = names.count()
+        for _ in range(10):
+            page.keyboard.press("Tab")
+        page.keyboard.type(typed)
+        assert found in names.all_text_contents()
+        assert names.count() < everything
+        page.goto(page.url)
+        assert names.first.bounding_box()["y"] < 800
+        page.get_by_role("button", name="Clear").click()
+        expect(names).to_have_count(everything)
 
 
-def test_the_first_screen_names_a_prior_that_a_failure_leaves_uncounted():
-    levels = {"laplace": 0.5, "ard": 0.6, "horseshoe": 0.4, "moped": [0.7, *[None] * 4]}
-    entries = made_up_contest({"mean-field": levels}, {})
-    failing = next(entry for entry in entries if entry["label"] == "horseshoe")
-    failing["runs"][0]["flags"] = ["chance-level"]
-    build_site(parsed(*entries), Path("site"))
-    board = Path("site/index.html").read_text()
-    assert "best mean position of 2 priors" in board
-    assert "for want of a rank on some benchmark: Horseshoe." in board
-    assert board.count("<small>chance-level</small>") == 1
+def test_back_and_reload_return_to_the_same_place_and_no_column_covers_another(committed):
+    with browser_page(committed / "standard.html", 390) as page:
+        link = page.locator("tbody a").nth(90)
+        link.scroll_into_view_if_needed()
+        place = page.evaluate("scrollY")
+        link.click()
+        assert page.get_by_text("Reproduce it").bounding_box()["y"] < 800
+        for returning in (page.go_back, page.reload):
+            returning()
+            page.wait_for_function(f"Math.abs(scrollY - {place}) < 50", timeout=5000)
+        row = page.locator("tbody tr").first
+        row.evaluate("row => row.closest('.scroll').scrollLeft = 20")
+        name, rank = (row.locator("th, td").nth(n).bounding_box() for n in (0, 1))
+        assert name["x"] + name["width"] <= rank["x"] + 1
 
 
 def test_a_long_table_shows_more_on_request_and_the_filter_searches_all_of_it(cli):
@@ -186,7 +167,7 @@ def test_a_long_table_shows_more_on_request_and_the_filter_searches_all_of_it(cl
         *(made_up_entry(f"prior {n:03}", [n / 200 + 0.1, n / 199 + 0.2]) for n in range(130))
     )
     cli("leaderboard", "build")
-    with browser_page(Path("site/index.html").resolve()) as page:
+    with browser_page(Path("site/studies.html").resolve()) as page:
         names = page.locator("table.filtered tbody a")
         expect(names).to_have_count(100)
         page.get_by_label("Filter").fill("129")
@@ -230,8 +211,7 @@ def test_the_downloads_show_which_seeds_a_table_counts(tmp_path):
 
 
 def test_a_studys_tables_stand_together_from_warm_to_cold(committed):
-    page = (committed / "index.html").read_text("utf-8")
-    headings = re.findall(r"<h3>(.*?)<", page[page.index('id="studies"') :])
+    headings = re.findall(r"<h3>(.*?)<", (committed / "studies.html").read_text("utf-8"))
     sampled = [n for n, heading in enumerate(headings) if "training rows" in heading]
     assert sampled == list(range(sampled[0], sampled[-1] + 1))
     assert re.findall(r"temperature ([\d.]+)", " ".join(headings)) == ["0.3", "0.03"]
@@ -250,8 +230,7 @@ def test_the_latex_warns_of_partial_data(cli):
 
 
 def test_the_papers_figure_stands_in_the_row_of_ours_and_in_no_download(committed):
-    page = (committed / "index.html").read_text("utf-8")
-    repeats = page[page.index('id="published"') : page.index('id="studies"')]
+    repeats = (committed / "paper.html").read_text("utf-8")
     (row,) = [row for row in repeats.split("<tr") if ">0.0711 " in row]
     assert all(text in row for text in (">spin@0.3<", ">0.0683<", ">0.9761<"))
     assert "0.0683" not in (committed / "results.md").read_text("utf-8")
@@ -300,7 +279,7 @@ def test_the_workflows_own_commands_build_the_site_from_a_copy_of_the_repository
     *steps, upload = jobs["build"]["steps"]
     for script in (step["run"] for step in steps if "run" in step):
         subprocess.run(["bash", "-e", "-c", script], cwd="clone", env=environment, check=True)
-    assert "MNIST" in Path("clone", upload["with"]["path"], "index.html").read_text()
+    assert "MNIST" in Path("clone", upload["with"]["path"], "paper.html").read_text()
 
 
 def test_the_workflows_actions_are_releases_that_run_on_node_24():

@@ -1,17 +1,12 @@
-"""The suite of the contest."""
+"""The suite that compares priors at fixed widths."""
 
 import math
 import tomllib
-from pathlib import Path
 
 import pytest
 import torch
 
 import spinbench
-from spinbench.board import rules
-from spinbench.board.contest import contest_of
-from spinbench.board.folder import read_board
-from spinbench.board.standings import rank_entries
 from spinbench.hashing import digest
 from spinbench.suite.suite import load_suite
 from support.suites import ROOT
@@ -35,11 +30,7 @@ def test_its_settings_never_change(experiments):
     assert digest(rows)[:16] == "9b80616bbea2862c"
 
 
-def test_the_board_knows_its_size_and_its_data(experiments):
-    assert len({row.benchmark for row in experiments}) == rules.CONTEST_BENCHMARKS
-    assert len({row.seed for row in experiments}) == rules.CONTEST_SEEDS
-    shares = {(row.task.name, row.settings.train_share) for row in experiments}
-    assert shares == {*rules.CONTEST_TRAIN_SHARES.items()}
+def test_lenet_only_adds_the_correlated_prior():
     assert [each for each in LENET_PRIORS if each["name"] != "correlated"] == WRITTEN["priors"]
 
 
@@ -61,14 +52,3 @@ def test_the_matched_priors_have_one_variance(label):
     w = u.sinh() / 100
     density = prior.log_prob(w[:, None].expand(-1, 50), bnn.state())[:, 0].exp()
     assert math.isclose(torch.trapezoid(w**2 * density, w), 2 / 50, rel_tol=1e-3)
-
-
-def test_a_trial_of_it_runs_and_does_not_count_as_the_contest(cli, contest_data):
-    smaller = ["--epochs", "1", "--limit", "60", "--set", "fit.passes=1", "--set", "seeds=[0,1]"]
-    smaller += ["--set", "dense.passes=1", "--set", "evaluate.samples=2", "--set", "shifts=[]"]
-    chosen = ["--only", "label=dense,gaussian,sghmc: gaussian"]
-    cli.run("standard", "--data", contest_data, *smaller, *chosen)
-    cli("leaderboard", "add", "out", "--board", "board")
-    entries = list(read_board(Path("board")).values())
-    assert len(entries) == 15
-    assert not contest_of(rank_entries(entries)).divisions

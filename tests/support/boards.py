@@ -57,21 +57,21 @@ def write_board(*entries, folder="leaderboard"):
         Path(folder, f"{number}.json").write_text(json.dumps(with_command(entry)))
 
 
-CONTEST_TASKS = [
+STANDARD_TASKS = [
     "uci dataset=concrete",
     "uci dataset=energy",
     "uci dataset=yacht",
     "mnist",
     "fashion-mnist",
 ]
-CONTEST_FITS = {"mean-field": {"epochs": 50, "passes": 100}, "sghmc": {"epochs": 20, "passes": 7}}
+STANDARD_FITS = {"mean-field": {"epochs": 50, "passes": 100}, "sghmc": {"epochs": 20, "passes": 7}}
 
 
-def made_up_contest(levels, baselines, seeds=10):
+def made_up_standard(levels, baselines, seeds=10):
     """Entries of `standard`. `levels[method][prior]` is an NLL, or one for each benchmark."""
     random, entries = np.random.default_rng(0), []
     rows = [(method, *pair) for method, priors in levels.items() for pair in priors.items()]
-    for number, task in enumerate(CONTEST_TASKS):
+    for number, task in enumerate(STANDARD_TASKS):
         shared = random.normal(0, 0.05, seeds)
         for method, label, level in [*rows, *((m, None, v) for m, v in baselines.items())]:
             if (level := level[number] if isinstance(level, list) else level) is None:
@@ -80,7 +80,7 @@ def made_up_contest(levels, baselines, seeds=10):
             prior = label and re.match(r"[\w-]+", label)[0]
             if method != "mean-field":
                 label = f"{method}: {label}" if label else method
-            entry = made_up_entry(label, nlls, method, prior, CONTEST_FITS.get(method))
+            entry = made_up_entry(label, nlls, method, prior, STANDARD_FITS.get(method))
             unread = {"mean-field": (), "dense": entry["fit_keys"]}.get(method, ("kl", "kl_weight"))
             for run in entry["runs"]:
                 run["flags"] = []

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -180,8 +181,12 @@ class _Sampler:
 
     def _transition(self, number: int) -> None:
         chains, adaptation = self._chains, self._chains.adaptation
-        self._target.weigh_data(number / max(1.0, _RISING_SHARE * self._warmup))
+        risen = number / max(1.0, _RISING_SHARE * self._warmup)
+        self._target.weigh_data(risen)
         units, step, calls = adaptation.units(), adaptation.step(), adaptation.calls()
+        if risen < 1:
+            # Under so few rows the scales would stray, and chains freeze where all units saturate.
+            units = units * (1 - self._is_scale)
         last = transition(self._integrate, chains.position, units, step, calls)
         chains.position.copy_(last.position)
         chains.counts[0] += len(last.position) * gradients_in(calls)
@@ -190,7 +195,7 @@ class _Sampler:
         else:
             chains.counts[1] += len(last.position)
             chains.counts[2] += last.diverged.sum()
-        if self._is_hierarchical:
+        if self._is_hierarchical and risen >= 1:
             self._move_scales(number)
 
     def _move_scales(self, number: int) -> None:
@@ -208,7 +213,10 @@ class _Sampler:
         chains.counts[0] += len(last.position) * gradients_in(calls)
         self._set_stiffness(stiffness)
         if number < self._warmup:
-            adaptation.update(last, last.slope.square().mean(0), number, self._warmup)
+            first = math.ceil(max(1.0, _RISING_SHARE * self._warmup))
+            adaptation.update(
+                last, last.slope.square().mean(0), number - first, self._warmup - first
+            )
 
     def _set_stiffness(self, stiffness: Tensor) -> None:
         """It changes the coordinates, and leaves the weights as they are."""

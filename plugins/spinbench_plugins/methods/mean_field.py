@@ -4,6 +4,7 @@ The deviation of the weights from their mean is symmetric, so flipping the signs
 columns gives another draw from the same posterior. Each row of the batch has its own flips.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, cast
 
@@ -115,3 +116,18 @@ class _Flipping(TorchFunctionMode):
         if key not in self._signs:
             self._signs[key] = 2 * torch.bernoulli(like.new_full(shape, 0.5)) - 1
         return self._signs[key].view(shape)
+
+
+class FixedVariance(Variational, Method):
+    """Weight noise: mean field whose sds stay where they start, at `fit.init_std`."""
+
+    version = "1"
+
+    def build(self, setup: FitSetup) -> nn.Module:
+        bnn = start_posterior(setup, BayesianNetwork)
+        bnn.rho.requires_grad_(False)
+        if bnn.prior.start(bnn.state()) is None:
+            # A random start scatters them.
+            std = setup.settings.init_std
+            bnn.rho.fill_(std + math.log(-math.expm1(-std)))
+        return bnn

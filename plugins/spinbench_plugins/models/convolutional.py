@@ -1,5 +1,7 @@
 """Small convolutional classifiers, and what every image model asks of its data."""
 
+import difflib
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -160,3 +162,24 @@ def image_shape(
             f"{height}. Enlarge them with inputs.resize, or with the task's size."
         )
     return channels, height, width
+
+
+class Unet(Model):
+    """The U-Net of segmentation-models-pytorch, with an encoder trained from scratch."""
+
+    version = "1"
+
+    encoder: str = "mobilenet_v2"
+
+    def build(self, data: DataInfo) -> nn.Module:
+        import segmentation_models_pytorch as smp
+
+        channels, _, _ = image_shape(data, "unet", masks=True, smallest=33)
+        known = smp.encoders.get_encoder_names()
+        if self.encoder not in known and not self.encoder.startswith("tu-"):
+            (nearest,) = difflib.get_close_matches(self.encoder, known, n=1, cutoff=0)
+            raise InputError(f"there is no encoder '{self.encoder}'. Did you mean '{nearest}'?")
+        model: nn.Module = smp.Unet(
+            self.encoder, encoder_weights=None, in_channels=channels, classes=data.outputs
+        )
+        return model

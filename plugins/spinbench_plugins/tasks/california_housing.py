@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from spinbench import DataInfo, DataSize, DataSource, InputError, Split, Task, read_text
 from spinbench_plugins.tasks.splitting import SeedShares, rows_of
@@ -23,13 +24,16 @@ class CaliforniaHousing(SeedShares, Task):
     folders = ("CaliforniaHousing", "california_housing")
     model_options = {"mlp": {"hidden": [256, 256]}}
 
+    location: bool = Field(default=True, exclude_if=lambda location: location)
+    """False leaves out the latitude and the longitude, in which the values are far from smooth."""
+
     def recipe(self, protocol: str) -> Mapping[str, Any]:
         # The Gaussian likelihood is too stiff for SGD at 0.1: on some seeds the first steps blow up
         # the dense output layer, and SPIN's fit diverges. The lower rate holds for every prior.
         return {"dense": {"lr": 0.01}, "fit": {"lr": 0.01} if protocol == "paper" else {}}
 
     def expected_size(self) -> DataSize | None:
-        if self.disjoint_seeds:
+        if self.disjoint_seeds or not self.location:
             return None
         test_rows = len(rows_of("test", _ROWS, _TEST_SHARE))
         return DataSize(DataInfo("regression", (_COLUMNS - 1,), 1), _ROWS - test_rows, test_rows)
@@ -40,7 +44,7 @@ class CaliforniaHousing(SeedShares, Task):
         else:
             features, values = _derive(_read_folder(source.folder))
         rows = rows_of(split, _ROWS, _TEST_SHARE)
-        return Split(features[rows], values[rows])
+        return Split(features[rows] if self.location else features[rows, :-2], values[rows])
 
 
 def _derive(table: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -9,9 +9,9 @@ const collator = new Intl.Collator("en", { numeric: true });
 const views = [...document.querySelectorAll("table.sortable")].map(prepare);
 let isTyping = false;
 
-// "CIFAR-10" and "cifar10" are the same word.
+// "CIFAR-10" and "cifar10" are the same word, and brackets and commas only part words.
 function plain(text) {
-  return text.toLowerCase().replace(/[-_]/g, "");
+  return text.toLowerCase().replace(/[-_]/g, "").replace(/[(),:]/g, " ");
 }
 
 function prepare(table, number) {
@@ -20,7 +20,7 @@ function prepare(table, number) {
   const rows = [...table.tBodies[0].rows].map((element) => ({
     element,
     fields: { ...section?.dataset, ...element.dataset },
-    text: plain(`${section?.dataset.title} ${element.cells[0].textContent}`),
+    text: plain(`${section?.dataset.title} ${element.dataset.prior} ${element.dataset.method} ${[...element.cells[0].childNodes].map((node) => node.textContent).join(" ")}`),
   }));
   const view = { key: `sort-${section?.id ?? number}`, table, section, more, rows, limit: ROWS_AT_ONCE };
   table.parentElement.after(more);
@@ -48,14 +48,13 @@ function change(key, value) {
   showAll();
 }
 
-// A test for each filter. A word that names a data set, prior or method matches only that field.
+// A test for each filter. A row needs every word, but only one of the words that name priors.
 function rowTests(query) {
   const tests = FIELDS.filter((field) => query.get(field)).map((field) => (row) => row.fields[field] === query.get(field));
-  for (const word of plain(query.get("q") ?? "").split(/\s+/).filter(Boolean)) {
-    const named = FIELDS.filter((field) => [...form.elements[field].options].some((option) => plain(option.value) === word));
-    if (named.length) tests.push((row) => named.some((field) => plain(row.fields[field]) === word));
-    else tests.push((row) => row.text.includes(word));
-  }
+  const words = plain(query.get("q") ?? "").split(/\s+/).filter(Boolean);
+  const priors = words.filter((word) => [...form.elements.prior.options].some((option) => plain(option.value) === word));
+  if (priors.length) tests.push((row) => priors.some((word) => row.text.includes(word)));
+  for (const word of words.filter((each) => !priors.includes(each))) tests.push((row) => row.text.includes(word));
   return tests;
 }
 
@@ -105,6 +104,11 @@ if (form) {
   form.hidden = false;
   form.addEventListener("input", (event) => change(event.target.name, event.target.value));
   form.addEventListener("submit", (event) => event.preventDefault());
+  form.addEventListener("reset", () => {
+    history.pushState(null, "", location.pathname);
+    isTyping = false;
+    showAll();
+  });
   // A link to a table that the filters hide lifts them.
   document.addEventListener("click", (event) => {
     const link = event.target.closest("a[href^='#']");
