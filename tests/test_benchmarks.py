@@ -46,6 +46,15 @@ def test_the_benchmark_of_the_command_runs(real_data, monkeypatch):
     assert outcome.stderr.count("Everything is cached") == 1
 
 
+@pytest.mark.slow
+def test_the_race_with_nuts_runs(real_data, monkeypatch):
+    monkeypatch.setenv("SPINBENCH_DATA", str(real_data))
+    command = [sys.executable, ROOT / "benchmarks/speed/sampler.py", "--transitions", "80"]
+    command += ["--depths", "3", "--no-growth"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert [float(line.split("|")[3]) > 0 for line in printed.splitlines()[2:]] == [True] * 3
+
+
 def test_the_scale_benchmark_runs():
     command = [sys.executable, ROOT / "benchmarks/scale.py", "--stages", "200", "--entries", "20"]
     outcome = subprocess.run(command, capture_output=True, text=True, check=True)

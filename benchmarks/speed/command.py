@@ -1,8 +1,8 @@
 """Times the whole command on MNIST, from its start to its table, beside bayesian-torch's epoch.
 
 spinbench fits the Gaussian prior of the suite `mnist`, with its validation, checkpoints and
-scoring. The peer only trains, on as many rows, with two threads and two loading workers. It runs
-one epoch before the command and one after, as a shared machine's speed drifts.
+scoring. The peer only trains, on as many rows, which lie ready in memory, with one thread or two,
+whichever is faster. It runs before the command and after, as a shared machine's speed drifts.
 """
 
 import argparse
@@ -30,9 +30,16 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=90)
     parser.add_argument("--limit", type=int, help="rows, for a trial")
     options = parser.parse_args()
-    torch.set_num_threads(2)
-    case = Case("epoch", "mlp", options.limit or TRAINING_ROWS, (1, 28, 28))
-    peers_epoch = peer(case, torch.device("cpu"), workers=2)
+    case = Case("step", "mlp", options.limit or TRAINING_ROWS, (1, 28, 28))
+    peers_epoch = peer(case, torch.device("cpu"))
+
+    def peers_best() -> float:
+        times = []
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            times.append(seconds(peers_epoch))
+        return min(times)
+
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "spinbench", "run", "mnist", "--device", "cpu"]
         command += ["--only", "prior=gaussian", "--only", "seed=0", "--out", out]
@@ -43,7 +50,7 @@ def main() -> None:
         def run() -> None:
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
-        before, whole, after = seconds(peers_epoch), seconds(run), seconds(peers_epoch)
+        before, whole, after = peers_best(), seconds(run), peers_best()
         cached = seconds(run)
     ours, theirs = whole / options.epochs, statistics.fmean([before, after])
     print(f"bayesian-torch: {before:.1f} and {after:.1f} s an epoch")

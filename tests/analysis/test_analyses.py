@@ -104,7 +104,14 @@ def test_layer_sparsities_add_up_to_the_global_one(cli, rows):
 
 
 def test_layers_show_the_spread_of_hmc_samples(cli):
-    cli.run(write_suite(methods='["hmc"]', model='{ name = "mlp", hidden = [2] }'), "--limit", "40")
+    cli.run(
+        write_suite(
+            methods='[{ name = "hmc", max_tree_depth = 1, doublings = 0 }]',
+            model='{ name = "mlp", hidden = [2] }',
+        ),
+        "--limit",
+        "40",
+    )
     (layers,) = analyze(cli, "layers")
     spread = spinbench.load("out").points.flatten(0, 1)[:, :128].std(0).mean()
     assert layers.mean_std[0] == pytest.approx(spread.item(), rel=1e-3)

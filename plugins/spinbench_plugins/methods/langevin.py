@@ -147,11 +147,15 @@ class Langevin:
         memory = (_MEMORY_SHARE * step).clamp(min=_SHORTEST_MEMORY)
         # In warm-up, this also bounds the friction from below, so that chains settle sooner.
         forgetting = (progress - dynamics.warmup_share < 0) / memory
-        squared.lerp_(gradient.square().add_(_LEAST_CURVATURE * temperature), forgetting)
+        at_final_temperature = gradient.square() * (dynamics.temperature / temperature)
+        squared.lerp_(at_final_temperature + _LEAST_CURVATURE * dynamics.temperature, forgetting)
 
         # h is length times unit.
         cycle = (1 + torch.cos(math.pi * dynamics.phase(progress))) / 2
-        length, unit = cycle * (dynamics.step_size * temperature.sqrt()), squared.rsqrt()
+        length, unit = (
+            cycle * (dynamics.step_size * math.sqrt(dynamics.temperature)),
+            squared.rsqrt(),
+        )
         velocity.sub_(
             gradient.mul_(unit).clamp_(-_LARGEST_GRADIENT, _LARGEST_GRADIENT).mul_(length)
         )

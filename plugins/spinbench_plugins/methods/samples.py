@@ -12,6 +12,7 @@ from spinbench_plugins.methods.variational import scale_columns, untrained
 
 ROWS_WATCHED = 100
 _OUTPUTS_WATCHED, _SETTLED_CHANCE = 1000, 0.01
+_NUMBERS_AT_ONCE = 2**20
 _DIAGNOSTICS = ("r_hat_median", "r_hat_95", "r_hat", "ess_median", "ess")
 _log = logging.getLogger("spinbench")
 
@@ -62,11 +63,17 @@ class Samples(nn.Module):
         def of(point: Tensor) -> Tensor:
             outputs = self.posterior.network(point)(inputs)
             if data.kind == "regression":
-                return torch.cat([outputs[:, 0], outputs[:1, 1]]).cpu()
+                return torch.cat([outputs[:, 0], outputs[:1, 1]])
             flat = outputs.softmax(1).movedim(1, 0).flatten()
-            return flat[:: 1 + len(flat) // _OUTPUTS_WATCHED].cpu()
+            return flat[:: 1 + len(flat) // _OUTPUTS_WATCHED]
 
-        values = torch.stack([torch.stack([*map(of, chain)]) for chain in self.kept()])
+        points = self.kept()
+        at_once = max(1, _NUMBERS_AT_ONCE // (points.shape[2] * inputs[0].numel()))
+        parts = [
+            self.posterior.for_each(of, part) if at_once > 1 else of(part[0])[None]
+            for part in points.flatten(0, 1).split(at_once)
+        ]
+        values = torch.cat(parts).cpu().unflatten(0, points.shape[:2])
         # Ranks would count a chance of 1e-9 against 1e-12 as much as 0.3 against 0.6.
         is_open = (values.mean((0, 1)) - 0.5).abs() < 0.5 - _SETTLED_CHANCE
         if data.kind == "regression" or not is_open.any():

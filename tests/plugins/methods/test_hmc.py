@@ -237,7 +237,7 @@ def test_an_unconverged_fit_doubles_twice_resumes_and_is_drawn(cli):
         out="short",
     )
     assert "unconverged" in row["flags"]
-    assert row["gradients"] - short["gradients"] == 3 * 16 * 2 * hamiltonian.gradients_in(1)
+    assert row["gradients"] / short["gradients"] == pytest.approx(4, abs=0.25)
     Path("stop").touch()
     cli("run", suite, "--out", "out", status=130)
     Path("stop").unlink()

@@ -76,7 +76,9 @@ def test_full_covariance_recovers_the_posterior_and_the_kl(from_mean_field, epoc
 
 
 def test_hmc_recovers_the_posterior():
-    module, row, mean, covariance = fit('"hmc"', epochs=90)
+    module, row, mean, covariance = fit(
+        '{ name = "hmc", chains = 20, max_tree_depth = 4 }', epochs=10
+    )
     assert_matches(drawn_weights(module), mean, covariance, 0.25)
     assert row.r_hat < 1.05
     assert row.ess > 100

@@ -131,8 +131,9 @@ def test_a_method_refuses_before_training_with_the_reason(cli, keys, reason):
     "method", ["map", "fixed-variance", "full-covariance", "hmc", "pruned-bnn"]
 )
 def test_each_family_classifies_under_a_data_dependent_prior(cli, method):
+    short = ", chains = 2, max_tree_depth = 3, doublings = 0" * (method == "hmc")
     suite = write_suite(
-        methods=f'["{method}"]',
+        methods=f'[{{ name = "{method}"{short} }}]',
         priors='[{ name = "spin", sigma = 0.1, sparsity = 0.3 }]',
         model='{ name = "mlp", hidden = [8] }',
         dense="{ epochs = 6 }",

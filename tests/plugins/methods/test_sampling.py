@@ -80,7 +80,7 @@ def test_it_resumes_to_the_same_result_and_needs_no_dense_network(cli):
 
 
 @pytest.mark.parametrize(
-    "method", ['{ name = "hmc", per_epoch = 8, max_tree_depth = 2 }', '"sghmc"']
+    "method", ['{ name = "hmc", per_epoch = 8, max_tree_depth = 2, doublings = 0 }', '"sghmc"']
 )
 def test_a_learned_scale_is_sampled_and_the_run_says_under_what(cli, caplog, method):
     plugins = write_plugin("""

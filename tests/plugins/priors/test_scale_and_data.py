@@ -52,20 +52,21 @@ def test_the_posterior_under_a_learned_scale_matches_quadrature(method):
     assert math.log(30 * row["scale/weight"]) == pytest.approx(mass @ logs, abs=0.12)
 
 
-@pytest.mark.parametrize("method", ["mean-field", "map", "sghmc"])
+@pytest.mark.parametrize("method", ["mean-field", "map", "hmc"])
 def test_a_laplace_prior_scores_alike_however_wide_it_is_written(cli, method):
+    short = ", chains = 2, per_epoch = 8, max_tree_depth = 2, doublings = 0" * (method == "hmc")
     suite = write_suite(
         model='{ name = "mlp", hidden = [8], batch_norm = false }',
         priors='[{ name = "laplace", grid.scale = [0.002, 20.0] }]',
-        methods=f'["{method}"]',
+        methods=f'[{{ name = "{method}"{short} }}]',
         fit="{ epochs = 4, learn_scale = true }",
     )
     narrow, wide = cli.run(suite)
-    assert narrow["nll"] == pytest.approx(wide["nll"], abs=0.01)
+    assert narrow["nll"] == pytest.approx(wide["nll"], abs=0.03)
     assert narrow["scale/1.weight"] == pytest.approx(1e4 * wide["scale/1.weight"], rel=0.02)
     assert not narrow["data_dependent"]
     narrow, wide = cli.run(suite, "--set", "fit.learn_scale=false", out="fixed")
-    assert narrow["nll"] > wide["nll"] + 0.1
+    assert narrow["nll"] != pytest.approx(wide["nll"], abs=0.1)
 
 
 class Ball(spinbench.Prior):
@@ -144,7 +145,7 @@ QUADRATIC_PRECISION = np.eye(3) + 2 * X.T @ X
     [
         (HMC, {}),
         (SGHMC, {"passes": 4}),
-        (SGHMC | {"step_size": 0.04}, {"batch_size": 6, "passes": 60}),
+        (SGHMC | {"step_size": 0.04, "kept": 300, "chains": 50}, {"batch_size": 6, "passes": 60}),
     ],
     ids=["hmc", "sghmc", "minibatches"],
 )

@@ -1,0 +1,141 @@
+"""Races `hmc` with NumPyro's NUTS, on one thread each, and leaving out compiling.
+
+Both sample 32 tanh units under a fan-in Gaussian, on 256 rows of concrete, with eight chains. A
+rate is the median effective size of the predictions on validation rows, over all the seconds of
+sampling, warm-up included. Then `hmc` runs alone, on ten times the rows and ten times the draws.
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+
+import numpy as np
+import torch
+
+import spinbench
+
+CHAINS, UNITS, GAIN = 8, 32, 1.41
+CONCRETE = {"task": {"name": "uci", "dataset": "concrete"}, "train_share": 0.307}
+
+
+def ours(out: str, transitions: int, seed: int = 0, **keys: object) -> dict[str, float]:
+    suite = {
+        **CONCRETE,
+        "seeds": [seed],
+        "model": {"name": "mlp", "hidden": [UNITS]},
+        "priors": [{"name": "gaussian", "std": "fan-in", "gain": GAIN}],
+        "methods": [{"name": "hmc", "per_epoch": transitions // 10, "doublings": 0}],
+        "fit": {"start": "random", "epochs": 10},
+        **keys,
+    }
+    row = spinbench.run(suite, out, device="cpu", jobs=1, progress=False).iloc[0]
+    record = json.loads(next(Path(out).glob("stages/fit-*/record.json")).read_text())
+    seconds = sum(epoch["seconds"] for epoch in record["training"][0]["epochs"])
+    return {"seconds": seconds, "gradients": row.gradients, "ess": row.ess_median}
+
+
+def nuts(out: str, transitions: int, depth: int, chain_method: str) -> dict[str, float]:
+    """On the rows of the run in `out`."""
+    import jax
+    import numpyro
+    from numpyro import distributions, infer
+
+    from spinbench.runner.loading import open_rows
+    from spinbench.store.folder import RunFolder
+
+    folder = RunFolder(Path(out))
+    (saved,) = open_rows(folder, folder.rows(), Path(os.environ["SPINBENCH_DATA"]))
+    train, held_out = saved.split("train"), saved.split("validation").inputs
+    x, held_out = (
+        (v - train.inputs.mean(0)) / train.inputs.std(0) for v in (train.inputs, held_out)
+    )
+    y = (train.targets - train.targets.mean()) / train.targets.std()
+
+    def outputs(w, inputs):
+        return jax.numpy.tanh(inputs @ w["w1"] + w["b1"]) @ w["w2"] + w["b2"]
+
+    def model():
+        shapes = {"w1": (x.shape[1], UNITS), "b1": (UNITS,), "w2": (UNITS,), "b2": (1,)}
+        stds = {"w1": GAIN / x.shape[1] ** 0.5, "w2": GAIN / UNITS**0.5}
+        w = {
+            name: numpyro.sample(name, distributions.Normal(0, stds.get(name, 1)).expand(shape))
+            for name, shape in shapes.items()
+        }
+        noise = numpyro.sample("noise", distributions.LogNormal(0, 2))
+        numpyro.sample("y", distributions.Normal(outputs(w, x), noise), obs=y)
+
+    # One compiled loop for the whole run, as NumPyro's own driver compiles again on every call.
+    kernel, warmup = infer.NUTS(model, max_tree_depth=depth), round(0.3 * transitions)
+    keys = jax.random.split(jax.random.key(0), CHAINS)
+    starts = [kernel.init(key, warmup, None, (), {}) for key in keys]
+
+    def step(state, _):
+        state = kernel.sample(state, (), {})
+        return state, (state.z, state.num_steps)
+
+    def chain(start):
+        return jax.lax.scan(step, start, length=transitions)[1]
+
+    stacked = jax.tree.map(lambda *each: jax.numpy.stack(each), *starts)
+    run = jax.vmap(chain) if chain_method == "vectorized" else lambda s: jax.lax.map(chain, s)
+    compiled = jax.jit(run).lower(stacked).compile()
+    began = time.perf_counter()
+    draws, steps = jax.block_until_ready(compiled(stacked))
+    seconds = time.perf_counter() - began
+    means = np.array(jax.vmap(jax.vmap(lambda w: outputs(w, held_out)))(draws))[:, warmup:]
+    ess = float(np.median(spinbench.mixing_of(torch.tensor(means))[1]))
+    return {"seconds": seconds, "gradients": int(steps.sum()), "ess": ess}
+
+
+def show(name: str, found: dict[str, float]) -> None:
+    cost, rate = 1e6 * found["seconds"] / found["gradients"], found["ess"] / found["seconds"]
+    print(f"| {name} | {found['seconds']:.1f} | {cost:.1f} | {rate:.0f} |", flush=True)
+
+
+def alone(share: float, transitions: int) -> None:
+    with tempfile.TemporaryDirectory() as out:
+        task = {"name": "uci", "dataset": "kin8nm"}
+        seconds = ours(out, transitions, task=task, train_share=share)["seconds"]
+    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(f"| {share * 6636:.0f} | {transitions} | {seconds:.1f} | {gigabytes:.2f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--transitions", type=int, default=400, help="of each chain")
+    parser.add_argument("--depths", type=int, nargs="*", default=[6, 7, 8], help="of NUTS")
+    parser.add_argument("--alone", type=float, help="only hmc, on this share of kin8nm")
+    parser.add_argument("--no-growth", action="store_true", help="only the race")
+    options = parser.parse_args()
+    if hasattr(os, "sched_setaffinity"):
+        # XLA has no setting that keeps all its work on one thread.
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    torch.set_num_threads(1)
+    if options.alone:
+        return alone(options.alone, options.transitions)
+    print("| | Seconds | µs a gradient | Effective draws a second |\n|---|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as out:
+        show("hmc", ours(out, options.transitions))
+        for depth in options.depths:
+            for chains in ("sequential", "vectorized"):
+                show(
+                    f"NUTS, depth {depth}, {chains}", nuts(out, options.transitions, depth, chains)
+                )
+    if not options.no_growth:
+        print("\n| Rows | Transitions | Seconds | Peak GB |\n|--:|--:|--:|--:|", flush=True)
+        for share, factor in ((0.0386, 1), (0.386, 1), (0.0386, 10)):
+            flags = ["--alone", str(share), "--transitions", str(factor * options.transitions)]
+            subprocess.run([sys.executable, __file__, *flags], check=True)
+    return None
+
+
+if __name__ == "__main__":
+    main()
