@@ -11,7 +11,7 @@ import spinbench
 from spinbench import InputError, bayesianize
 from spinbench.bayes.layout import prunable_weights
 from support.networks import set_posterior
-from support.suites import PRIORS
+from support.suites import WEIGHT_PRIORS
 
 
 class SelfAttention(nn.Module):
@@ -49,7 +49,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("prior", WEIGHT_PRIORS)
 @pytest.mark.parametrize("name", MODELS)
 def test_conversion(name, prior):
     build, shape = MODELS[name]
@@ -145,7 +145,7 @@ def seeded_outputs(bnn):
     return bnn.kl().detach(), bnn.sample(torch.ones(2, 4), 3)
 
 
-@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("prior", WEIGHT_PRIORS)
 def test_deepcopy_after_a_backward_pass(prior):
     bnn = bayesianize(with_norm(), prior)
     (bnn(torch.randn(3, 4)).sum() + bnn.kl()).backward()
@@ -156,7 +156,7 @@ def test_deepcopy_after_a_backward_pass(prior):
 
 def test_a_state_dict_carries_the_prior_into_a_new_process():
     saved = {}
-    for prior in PRIORS:
+    for prior in WEIGHT_PRIORS:
         bnn = bayesianize(prune.l1_unstructured(nn.Linear(4, 2), "weight", 0.5), prior)
         saved[prior] = (bnn.state_dict(), seeded_outputs(bnn))
     torch.save(saved, "saved.pt")
@@ -170,7 +170,9 @@ def test_a_state_dict_carries_the_prior_into_a_new_process():
             torch.testing.assert_close(outputs, expected, atol=0, rtol=0)
             print(prior)
     """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == PRIORS
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], text=True).split() == WEIGHT_PRIORS
+    )
 
 
 def test_active_units_are_hidden_ones_whose_sd_left_the_prior():

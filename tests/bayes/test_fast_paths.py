@@ -15,7 +15,7 @@ from spinbench.metrics.likelihoods import Classification
 from spinbench.training.step import GradientStep
 from spinbench_plugins.priors.student_t import StudentT
 from support.networks import constant_layer, set_posterior
-from support.suites import PRIORS
+from support.suites import WEIGHT_PRIORS
 
 UNUSUAL = {
     "ard": {"scale": "fan-in"},
@@ -26,6 +26,7 @@ UNUSUAL = {
     "student-t": {"df": 3.0, "scale": 0.2},
     "spike-and-slab": {"inclusion": 0.2, "slab_std": 2.0},
     "horseshoe": {"local_scale": 0.5, "global_scale": 3.0},
+    "regularized-horseshoe": {"cap": 0.7},
     "moped": {"std": 0.3},
     "spin": {"sigma": 0.05, "pruned_std": 0.7},
 }
@@ -52,7 +53,7 @@ def by_autograd(function):
         return function()
 
 
-@pytest.mark.parametrize("prior", [*PRIORS, Logistic()], ids=str)
+@pytest.mark.parametrize("prior", [*WEIGHT_PRIORS, Logistic()], ids=str)
 @settings(max_examples=12)
 @given(st.integers(0, 10**6), st.floats(0, 1), st.sampled_from(["sum", "tensor-mean"]))
 def test_a_step_has_the_loss_and_gradients_of_plain_autograd(prior, seed, spread, reduction):
@@ -74,7 +75,7 @@ def test_a_step_has_the_loss_and_gradients_of_plain_autograd(prior, seed, spread
         torch.testing.assert_close(ours.grad, theirs.grad)
 
 
-@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("prior", WEIGHT_PRIORS)
 def test_a_graph_can_be_used_again_and_differentiated_twice(prior):
     bnn = scattered(prior, 0.3)
 

@@ -3,10 +3,10 @@ import torch
 
 from spinbench import DataInfo, bayesianize
 from spinbench_plugins.models.convolutional import Unet
-from support.suites import PRIORS
+from support.suites import WEIGHT_PRIORS
 
 
-@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("prior", WEIGHT_PRIORS)
 def test_the_kl_alone_reaches_every_variational_tensor_of_a_thin_resnet18(prior):
     import timm
 
@@ -33,7 +33,7 @@ def test_a_transformers_vit():
     draws = bnn.sample(x, 4).logits
     assert draws.shape == (4, 2, 3)
     assert not torch.equal(draws[0], draws[1])
-    assert all(bayesianize(model, prior).kl().isfinite() for prior in PRIORS)
+    assert all(bayesianize(model, prior).kl().isfinite() for prior in WEIGHT_PRIORS)
 
 
 def test_a_unet_on_an_image_that_no_stride_divides():
@@ -41,7 +41,7 @@ def test_a_unet_on_an_image_that_no_stride_divides():
     x, bnn = torch.randn(1, 3, 350, 525), bayesianize(model)
     with torch.no_grad():
         torch.testing.assert_close(bnn.mean_network()(x), model(x))
-        assert all(bayesianize(model, prior).kl().isfinite() for prior in PRIORS)
+        assert all(bayesianize(model, prior).kl().isfinite() for prior in WEIGHT_PRIORS)
     draws = bnn.sample(x, 2)
     assert draws.shape == (2, 1, 4, 350, 525)
     assert not torch.equal(*draws)

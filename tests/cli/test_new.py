@@ -27,7 +27,7 @@ def test_a_new_prior_reaches_the_page_with_no_edit_to_spinbench(cli):
     command(site, "spinbench", "run", "bell-curve/suite.toml", "--epochs", "3")
     cli("leaderboard", "add", "runs/bell-curve")
     cli("leaderboard", "build")
-    assert ">bell-curve</a>" in Path("site/index.html").read_text("utf-8")
+    assert ">bell-curve</a>" in Path("site/studies.html").read_text("utf-8")
     rows = json.loads(Path("site/results.json").read_text())
     assert [row["seed"] for row in rows if row["prior"] == "bell-curve"] == [0, 1, 2]
 

@@ -192,7 +192,7 @@ def test_overlapping_splits_carry_their_ratio(cli, real_data):
     cli("leaderboard", "add", "out")
     assert entries()["gaussian"]["test_ratio"] == pytest.approx(31 / 277)
     cli("leaderboard", "build")
-    assert Path("site/index.html").read_text("utf-8").count("data-task=") == 1
+    assert Path("site/studies.html").read_text("utf-8").count("data-task=") == 1
     (cell,) = re.findall(r"gaussian.*?(\S+ ±\S+)", cli("results", "out", "--metrics", "nll").out)
     assert cell in Path("site/results.md").read_text("utf-8")
 

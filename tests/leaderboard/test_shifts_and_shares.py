@@ -26,7 +26,7 @@ def test_shifts_split_no_table_and_only_means_over_the_same_shifts_stand_side_by
     (table,) = rank_entries(entries)
     assert [s.label for s in table.standings if s.estimate("nll_shift")] == ["a", "b"]
     build_site(entries, Path("site"))
-    page = Path("site/index.html").read_text()
+    page = Path("site/studies.html").read_text()
     assert "Shifted NLL" in page
     assert "severities by: blur." in page
     for rival, is_comparable in ((entries[1], True), (entries[2], False)):

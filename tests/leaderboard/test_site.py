@@ -12,6 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 from spinbench.board.folder import read_board
+from spinbench.board.rules import PAPER_ADDRESS
 from spinbench.board.site import build_site
 from support.boards import (
     made_up_entry,
@@ -243,7 +244,7 @@ def test_the_guides_have_the_repositorys_address_only_when_it_is_given(cli, monk
     write_board(made_up_entry("a", [1.0]))
     monkeypatch.delenv("SPINBENCH_REPOSITORY", raising=False)
     cli("leaderboard", "build")
-    assert not any("http" in text for text in pages().values())
+    assert not any("http" in text.replace(PAPER_ADDRESS, "") for text in pages().values())
     for page, text in pages().items():
         for target in re.findall(r'(?:href|src)="(?!data:)([^"#]+)', text):
             assert (page.parent / target).is_file(), (page, target)

@@ -37,7 +37,7 @@ def flags(rows):
         ({"r_hat": 2.7}, None, ["unconverged"]),
         ({"r_hat": 1.2}, None, ["unconverged"]),
         ({"r_hat": 1.05, "kl": None}, None, []),
-        ({"r_hat": 1.4, "r_hat_median": 1.05}, None, []),
+        ({"r_hat": 1.4, "r_hat_median": 1.05, "r_hat_95": 1.1}, None, []),
         ({"r_hat": 1.6, "r_hat_median": 1.05}, None, ["unconverged"]),
         ({"r_hat": 1.3, "r_hat_median": 1.2}, None, ["unconverged"]),
         ({"r_hat": 1.02, "heat": 3.0}, None, ["unconverged"]),

@@ -152,4 +152,4 @@ def test_a_row_that_pruned_nothing_is_flagged_wherever_it_is_shown(cli):
     cli("leaderboard", "add", "out")
     cli("leaderboard", "build")
     assert flagged(json.loads(Path("site/results.json").read_text())) == unpruned
-    assert Path("site/index.html").read_text().count(">unpruned</span>") == len(unpruned)
+    assert Path("site/studies.html").read_text().count(">unpruned</span>") == len(unpruned)

@@ -62,9 +62,12 @@ def test_it_opens_whole_and_its_fits_are_scored_again_as_they_were(cli, unpacked
     before, released_pruning = trained(), released_finetuning()
     # The corrected noise leaves a table of classes as it was. Only those are fitted with SPIN.
     cli.run("suite.toml", "--only", "prior=spin", *released_pruning)
-    rows = cli.run("suite.toml", *RELEASED_NOISE, *released_pruning)
+    # The sampler has been replaced, so its fits open, and would be made anew.
+    methods = ",".join({row["method"] for row in RESULTS} - {"hmc"})
+    rows = cli.run("suite.toml", *RELEASED_NOISE, *released_pruning, "--only", f"method={methods}")
     assert trained() == before
-    for row, released, answer in zip(rows, RESULTS, ANSWERS, strict=True):
+    kept = [pair for pair in zip(RESULTS, ANSWERS, strict=True) if pair[0]["method"] != "hmc"]
+    for row, (released, answer) in zip(rows, kept, strict=True):
         assert row["status"] == "ok"
         # Sampled draws may come from other random numbers. The next test covers those.
         if answer["draws"] < 4000:

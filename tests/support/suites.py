@@ -8,6 +8,8 @@ ROOT = Path(__file__).resolve().parents[2]
 PRIORS = [
     name for name in Registry().names("prior") if Registry().origins("prior", name) == ["spinbench"]
 ]
+WEIGHT_PRIORS = [name for name in PRIORS if name not in ("emp-cov", "dirclip")]
+"""Those that need neither inputs nor outputs. test_scale_and_data.py has the others."""
 
 _TINY = {
     "name": '"tiny"',

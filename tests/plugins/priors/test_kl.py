@@ -11,7 +11,7 @@ from torch import nn
 import spinbench
 from spinbench import bayesianize, prior
 from support.networks import constant_layer, set_posterior
-from support.suites import PRIORS
+from support.suites import WEIGHT_PRIORS
 
 
 class Logistic(spinbench.Prior):
@@ -99,7 +99,7 @@ def test_horseshoe_matches_a_brute_force_estimate():
     assert abs(ours.mean() - brute.mean()) < 4 * error
 
 
-@pytest.mark.parametrize("chosen", [*PRIORS, prior("moped", delta=0.1)], ids=str)
+@pytest.mark.parametrize("chosen", [*WEIGHT_PRIORS, prior("moped", delta=0.1)], ids=str)
 @pytest.mark.parametrize(("weight", "std"), [(0.0, 0.01), (50.0, 0.01), (0.3, 1e-8), (50.0, 1e-8)])
 def test_extremes_keep_the_kl_and_its_gradients_finite(chosen, weight, std):
     bnn = bayesianize(constant_layer(3, weight).float(), chosen, init_std=std)

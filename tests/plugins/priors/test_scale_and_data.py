@@ -52,21 +52,28 @@ def test_the_posterior_under_a_learned_scale_matches_quadrature(method):
     assert math.log(30 * row["scale/weight"]) == pytest.approx(mass @ logs, abs=0.12)
 
 
-@pytest.mark.parametrize("method", ["mean-field", "map", "hmc"])
+@pytest.mark.parametrize("method", ["mean-field", "map"])
 def test_a_laplace_prior_scores_alike_however_wide_it_is_written(cli, method):
-    short = ", chains = 2, per_epoch = 8, max_tree_depth = 2, doublings = 0" * (method == "hmc")
     suite = write_suite(
         model='{ name = "mlp", hidden = [8], batch_norm = false }',
         priors='[{ name = "laplace", grid.scale = [0.002, 20.0] }]',
-        methods=f'[{{ name = "{method}"{short} }}]',
+        methods=f'["{method}"]',
         fit="{ epochs = 4, learn_scale = true }",
     )
     narrow, wide = cli.run(suite)
-    assert narrow["nll"] == pytest.approx(wide["nll"], abs=0.03)
+    assert narrow["nll"] == pytest.approx(wide["nll"], abs=0.01)
     assert narrow["scale/1.weight"] == pytest.approx(1e4 * wide["scale/1.weight"], rel=0.02)
     assert not narrow["data_dependent"]
     narrow, wide = cli.run(suite, "--set", "fit.learn_scale=false", out="fixed")
     assert narrow["nll"] != pytest.approx(wide["nll"], abs=0.1)
+
+
+@pytest.mark.parametrize("method", [HMC, SGHMC], ids=["hmc", "sghmc"])
+def test_a_laplace_prior_is_sampled_alike_however_wide_it_is_written(method):
+    priors = [{"name": "laplace", "scale": scale} for scale in (0.005, 50.0)]
+    fits = (fit_rows(X, Y, prior, method, learn_scale=True, passes=4) for prior in priors)
+    narrow, wide = (weights_of(module) for module, _ in fits)
+    assert stats.ks_2samp(narrow, wide).statistic.max() < 0.04
 
 
 class Ball(spinbench.Prior):
@@ -145,13 +152,16 @@ QUADRATIC_PRECISION = np.eye(3) + 2 * X.T @ X
     [
         (HMC, {}),
         (SGHMC, {"passes": 4}),
-        (SGHMC | {"step_size": 0.04, "kept": 300, "chains": 50}, {"batch_size": 6, "passes": 60}),
+        (SGHMC | {"step_size": 0.1, "kept": 300, "chains": 50}, {"batch_size": 6, "passes": 60}),
     ],
     ids=["hmc", "sghmc", "minibatches"],
 )
 def test_a_quadratic_term_on_the_outputs_is_sampled_as_its_closed_form(method, fit):
     module, row = fit_rows(X, Y, Quadratic, method, **fit)
-    assert_is_gaussian(weights_of(module), QUADRATIC_PRECISION, 0.15)
+    # All chains share their minibatches' noise. Half the term's weight would add 0.5.
+    assert_is_gaussian(
+        weights_of(module), QUADRATIC_PRECISION, 0.3 if "batch_size" in fit else 0.15
+    )
     assert row.data_dependent
 
 

@@ -61,7 +61,7 @@ def test_fan_in_scales(name, option, family):
     assert torch.stack([bnn.kl() for _ in range(200)]).mean() == pytest.approx(
         brute.item(), abs=0.15
     )
-    with pytest.raises(InputError, match=f'Add {option} = "fan-in"'):
+    with pytest.raises(InputError, match="gain: multiplies a fan-in scale"):
         prior(name, gain=2.0)
 
 
