@@ -20,6 +20,7 @@ SHORT = {
     "analyze": "--size 20 --samples 2 --planes 1 --grid 3",
     "report": "--only method=dense",
 }
+SHORT_HMC = '{ name = "hmc", per_epoch = 8, max_tree_depth = 1, doublings = 0 }'
 
 
 def blocks(page):
@@ -80,6 +81,8 @@ def run_command(cli, monkeypatch, program, *arguments):
     else:
         assert program == "spinbench"
         expanded = [str(next(Path().glob(word))) if "*" in word else word for word in arguments]
+        if arguments[0] == "run" and arguments[1] in ("contest", "convergence"):
+            expanded += ["--set", f'methods=[{SHORT_HMC}, "mean-field"]', "--jobs", "1"]
         cli(*expanded, *SHORT.get(arguments[0], "").split())
 
 

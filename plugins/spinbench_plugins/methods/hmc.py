@@ -37,6 +37,8 @@ _WARMUP_SHARE = 0.3
 # Warm-up begins as if there were only this many rows, and has them all after this share of it.
 _FIRST_OBSERVATIONS, _RISING_SHARE = 10, 0.4
 _START_STD = 0.3
+# From much further out in a narrow prior, a chain would not arrive within its warm-up.
+_FARTHEST_NATS, _MOST_HALVINGS = 200, 25
 _MOST_SCALE_STEPS = 8
 
 
@@ -116,15 +118,27 @@ class HmcChains(Samples):
         self.scale_adaptation = Adaptation(chains, numbers, _MOST_SCALE_STEPS)
         self.register_load_state_dict_pre_hook(_make_room_for_draws)  # type: ignore[no-untyped-call]
 
+    @torch.no_grad()
     def start(self) -> None:
         """Each chain by itself: near zero, or for a prior from a trained network, at a draw."""
         bnn, chains = self.bnn, len(self.position)
-        points = [self.posterior.point_at(bnn.mean) for _ in range(chains)]
-        coordinates = Coordinates(bnn, self.stiffness)
-        drawn = _prior_draws(bnn, chains) if bnn.prior.needs else None
-        for number, point in enumerate(points):
-            point += _START_STD * noise_from_cpu(point)
-            weights = drawn[number] if drawn else _START_STD * noise_from_cpu(bnn.mean)
+        points, starts = [], []
+        for _ in range(chains):
+            point = self.posterior.point_at(bnn.mean)
+            points.append(point + _START_STD * noise_from_cpu(point))
+            starts.append(_START_STD * noise_from_cpu(bnn.mean))
+        is_drawable = bnn.prior.needs or not bnn.prior_traits().hyperparameters
+        drawn = _prior_draws(bnn, chains) if is_drawable else None
+        coordinates, factorizes = Coordinates(bnn, self.stiffness), bnn.prior_traits().factorizes
+        log_prob = bnn.prior.log_prob if factorizes else bnn.prior.joint_log_prob
+        farthest = _FARTHEST_NATS * (1 if factorizes else len(bnn.mean))
+        for number, (point, weights) in enumerate(zip(points, starts, strict=True)):
+            anchor = drawn[number] if drawn else torch.zeros_like(weights)
+            weights = anchor if drawn and bnn.prior.needs else weights
+            density = partial(log_prob, state=self.posterior.state(point))
+            for _ in range(_MOST_HALVINGS):
+                is_far = density(weights) < density(anchor) - farthest
+                weights = torch.where(is_far, (weights + anchor) / 2, weights)
             self.position[number] = coordinates.point_at(weights, point)
 
     def counted(self) -> dict[str, float]:

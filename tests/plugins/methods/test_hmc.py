@@ -246,6 +246,25 @@ def test_an_unconverged_fit_doubles_twice_resumes_and_is_drawn(cli):
     assert Path(figure).with_suffix(".csv").read_text().count("Log scale of 1.weight") == 2 * 11
 
 
+class Pinned(spinbench.Prior):
+    """One weight is held far from where chains start, and the others are free."""
+
+    version = "1"
+
+    def log_prob(self, w, state):
+        mean, std = torch.tensor([2.0, 0, 0]), torch.tensor([1e-3, 1, 1])
+        return torch.distributions.Normal(mean, std).log_prob(w)
+
+    def draw_weights(self, like, state):
+        return torch.tensor([2.0, 0, 0]) + torch.tensor([1e-3, 1, 1]) * torch.randn(3)
+
+
+def test_chains_reach_a_prior_that_is_narrow_for_some_weights():
+    module, _ = fit_rows(np.eye(3), np.zeros(3), Pinned, many_chains(50, 20))
+    held = module.kept()[..., 0]
+    assert [held.mean().item(), 1000 * held.std().item()] == pytest.approx([2, 1], abs=0.1)
+
+
 def test_chains_start_apart_and_under_moped_at_draws_of_the_prior():
     info = spinbench.DataInfo("regression", (50,), 1)
     trained = TaskNetwork(torch.nn.Linear(50, 1), info)
