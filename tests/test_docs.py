@@ -56,6 +56,9 @@ def test_the_examples_run(page, cli, contest_data, monkeypatch):
 def run_command(cli, monkeypatch, program, *arguments):
     if program == "make":
         subprocess.run([program, "--dry-run", *arguments], cwd=ROOT, check=True)
+    elif program == "python" and arguments[0] != "benchmarks/findings.py":
+        # These take minutes, so test_benchmarks.py has to run a short form of each.
+        assert f'ROOT / "{arguments[0]}"' in (ROOT / "tests/test_benchmarks.py").read_text("utf-8")
     elif program == "python":
         with monkeypatch.context() as checking:
             checking.setattr(Path, "write_text", assert_unchanged)

@@ -238,6 +238,7 @@ def jump_in_density(prior: Prior) -> float | None:
                 torch.where(goes_left, left, middle),
                 torch.where(goes_left, middle, right),
             )
+        left, right = along(torch.cat([left[0], right[0]])).chunk(2, 1)
         allowed = _LEAST_JUMP + (right[0] - left[0]) * (left[2].abs() + right[2].abs())
         least = grid[1].nan_to_num(-math.inf).max() - _NEGLIGIBLE_NATS * len(traits.weights)
         jumps = (_unexplained(left, right) > allowed) & (torch.fmax(left[1], right[1]) > least)

@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import Any
@@ -19,7 +20,7 @@ Block = tuple[Tensor, Tensor]
 
 _MOST_BYTES_IN_MEMORY = 2**26
 _FEWEST_DRAWS, _NOT_MIXED = 4, 1e6
-_JOINT_ROWS, _PAIRS_PER_ROW = 10, 2
+_JOINT_ROWS, _PAIRS_PER_ROW, _MOST_PAIRED_ROWS = 10, 2, 1000
 
 
 @dataclass(frozen=True)
@@ -103,23 +104,23 @@ class JointLoss:
     """The dyadic joint NLL of Osband et al., 2022, per row, gathered block by block.
 
     Ten rows are drawn from a pair of test rows, and all ten targets are scored together. The sum
-    over those draws is exact. The pairs are a fixed random sample from within each block.
+    over those draws is exact. The pairs are a fixed random sample, from up to 1,000 of the rows.
     """
 
     def __init__(self) -> None:
-        self._total, self._rows = 0.0, 0
+        self._random = np.random.RandomState(0)
+        self._ranks, self._kept = torch.empty(0), torch.empty(0)
 
     def add(self, log_likelihoods: Tensor) -> None:
         """Of each row's target under each draw: `(draws, rows)`."""
-        draws, rows = log_likelihoods.shape
-        random = np.random.RandomState(0)
-        for _ in range(_PAIRS_PER_ROW):
-            partners = log_likelihoods[:, random.permutation(rows)]
-            for own in range(_JOINT_ROWS + 1):
-                together = own * log_likelihoods + (_JOINT_ROWS - own) * partners
-                chance = math.comb(_JOINT_ROWS, own) / 2**_JOINT_ROWS
-                self._total -= chance * (together.logsumexp(0) - math.log(draws)).sum().item()
-        self._rows += rows * _PAIRS_PER_ROW * _JOINT_ROWS
+        ranks = torch.cat([self._ranks, torch.tensor(self._random.rand(log_likelihoods.shape[1]))])
+        lowest = ranks.argsort()[:_MOST_PAIRED_ROWS]
+        self._ranks, self._kept = ranks[lowest], torch.cat([self._kept, log_likelihoods.T])[lowest]
 
     def mean(self) -> float:
-        return self._total / self._rows
+        rows, total = self._kept, 0.0
+        for shift, own in product(range(1, 1 + _PAIRS_PER_ROW), range(_JOINT_ROWS + 1)):
+            together = own * rows + (_JOINT_ROWS - own) * rows.roll(shift, 0)
+            chance = math.comb(_JOINT_ROWS, own) / 2**_JOINT_ROWS
+            total -= chance * (together.logsumexp(1) - math.log(rows.shape[1])).mean().item()
+        return total / (_PAIRS_PER_ROW * _JOINT_ROWS)

@@ -87,8 +87,8 @@ def test_a_seed_without_a_share_is_refused(cli):
 
 def test_the_joint_loss_is_that_of_ten_rows_drawn_from_a_pair():
     random = np.random.default_rng(0)
-    log_likelihoods = np.log(random.beta(2, 1, (5, 1)) * random.beta(5, 1, (5, 3000)))
-    pairs = random.integers(3000, size=(50_000, 2))
+    log_likelihoods = np.log(random.beta(2, 1, (5, 1)) * random.beta(5, 1, (5, 1000)))
+    pairs = random.integers(1000, size=(50_000, 2))
     rows = np.take_along_axis(pairs, random.integers(2, size=(50_000, 10)), 1)
     exact = -np.log(np.exp(log_likelihoods[:, rows].sum(2)).mean(0)).mean() / 10
     loss = JointLoss()

@@ -52,7 +52,7 @@ def test_a_long_suite_says_so_before_it_downloads_and_its_advice_can_be_followed
 
     session = Session(Request(suite, epochs=1000))
     assert "hours on 1 GPU" in long_run_notice(session, Hardware(is_gpu=True, units=1))
-    assert long_run_notice(session, Hardware(is_gpu=True, count=64)) is None
+    assert long_run_notice(session, Hardware(is_gpu=True, units=64)) is None
 
 
 def test_the_cifar_suite_is_forecast_without_data():

@@ -9,7 +9,7 @@ import spinbench
 from spinbench.reporting.rows import read_rows
 from spinbench.store.folder import RunFolder
 from spinbench_plugins.tasks.digits import Digits
-from support.suites import PRIORS, stages, write_plugin, write_suite
+from support.suites import PRIORS, WEIGHT_PRIORS, stages, write_plugin, write_suite
 
 CLASSIFICATION = [
     *("accuracy", "nll", "ece", "brier", "aurc", "temperature", "nll_scaled", "ece_scaled"),
@@ -28,21 +28,23 @@ LINE = """
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("protocol", ["elbo", "paper"])
 def test_every_prior_runs_and_loads(protocol, device):
+    priors = PRIORS if protocol == "elbo" else WEIGHT_PRIORS
     suite = write_suite(
         protocol=f'"{protocol}"',
-        priors=json.dumps(PRIORS),
+        priors=json.dumps(priors),
         baselines='["dense", "sparse"]',
         model='{ name = "mlp", hidden = [64] }',
         augment="{ crop = 1 }",
     )
     frame = spinbench.run(suite, "out", device=device, progress=False)
-    assert list(frame.status) == ["ok"] * (2 + len(PRIORS))
+    assert list(frame.status) == ["ok"] * (2 + len(priors))
     assert list(frame.columns[:23]) == [
         *("suite", "task", "model", "protocol", "method", "prior", "label", "sparsity", "seed"),
         *("partial", "status", *CLASSIFICATION),
     ]
     assert frame[[*CLASSIFICATION, "seconds"]].map(math.isfinite).all(axis=None)
-    assert list(frame.prior[frame.data_dependent.eq(True)]) == ["moped", "spin"]
+    informed = [name for name in ("dirclip", "emp-cov", "moped", "spin") if name in priors]
+    assert list(frame.prior[frame.data_dependent.eq(True)]) == informed
     assert list(frame.prior[frame.active_share.notna()]) == ["gaussian"]
     for row in frame[frame.prior.notna()].itertuples():
         bnn = spinbench.load("out", prior=row.prior, seed=0)

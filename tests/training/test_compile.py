@@ -13,7 +13,15 @@ from spinbench.contracts.registry import Registry
 from spinbench.training import compiling
 from spinbench.training.tracing import CPU_REWRITES, trace
 from spinbench_plugins.methods.mean_field import FlipoutNetwork
-from support.suites import PRIORS, records, stages, untimed, write_plugin, write_suite
+from support.suites import (
+    PRIORS,
+    WEIGHT_PRIORS,
+    records,
+    stages,
+    untimed,
+    write_plugin,
+    write_suite,
+)
 
 
 def assert_compiling_changes_nothing(cli, suite, device="cpu", tolerance=2e-4):
@@ -175,7 +183,7 @@ def test_a_missing_compiler_is_named_before_training(cli, monkeypatch):
     assert "C++ compiler" in refusal
 
 
-@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("prior", WEIGHT_PRIORS)
 def test_every_prior_traces_as_one_graph(prior):
     """A break would split the CUDA graph."""
     torch._dynamo.reset()

@@ -98,7 +98,9 @@ def watch_a_step(case, prior, monkeypatch):
         watch.operations.clear()
         watch.dtypes.clear()
 
-    objective = Objective(lambda: 0.0, lambda: bnn.kl("tensor-mean"), [bnn.rho], None, after_step)
+    objective = Objective(
+        lambda: 0.0, lambda: bnn.kl_of_weights("tensor-mean"), [bnn.rho], None, after_step
+    )
     with watch, pytest.raises(StopIteration):
         Loop(batches, (0,), Path("checkpoint"), lambda _: None).train(bnn, objective)
     return watch
