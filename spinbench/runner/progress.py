@@ -45,8 +45,10 @@ class TimeLeft:
     def stage_started(self, now: float) -> None:
         self._last = now if self._last is None else self._last
 
-    def epoch_ended(self, work: Work, passes: int, now: float) -> None:
-        self._seconds[work] += now - (now if self._last is None else self._last)
+    def epoch_ended(self, work: Work, passes: int, seconds: float, now: float) -> None:
+        """It is charged the time since any epoch ended, but not a long pause, as for compiling."""
+        since = now - (now if self._last is None else self._last)
+        self._seconds[work] += min(since, 2 * seconds)
         self._passes[work] += passes
         self._last = now
 
@@ -123,7 +125,12 @@ class Progress:
 
     def _epoch(self, event: StageEvent) -> None:
         self._epochs_done += 1
-        self._estimate.epoch_ended(self._work(event.key), self._passes(event.key), time.monotonic())
+        self._estimate.epoch_ended(
+            self._work(event.key),
+            self._passes(event.key),
+            event.values["seconds"],
+            time.monotonic(),
+        )
         if event.key in self._epochs_left:
             self._epochs_left[event.key] = event.epochs - event.epoch
         values = {name: value for name, value in event.values.items() if value or name != "kl"}
