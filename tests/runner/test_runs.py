@@ -13,7 +13,7 @@ from support.suites import PRIORS, WEIGHT_PRIORS, stages, write_plugin, write_su
 
 CLASSIFICATION = [
     *("accuracy", "nll", "ece", "brier", "aurc", "temperature", "nll_scaled", "ece_scaled"),
-    *("auroc_msp", "auroc_entropy", "auroc_mi", "fpr95"),
+    *("nll_joint", "auroc_msp", "auroc_entropy", "auroc_mi", "fpr95"),
 ]
 LINE = """
     import numpy as np
@@ -38,7 +38,7 @@ def test_every_prior_runs_and_loads(protocol, device):
     )
     frame = spinbench.run(suite, "out", device=device, progress=False)
     assert list(frame.status) == ["ok"] * (2 + len(priors))
-    assert list(frame.columns[:23]) == [
+    assert list(frame.columns[:24]) == [
         *("suite", "task", "model", "protocol", "method", "prior", "label", "sparsity", "seed"),
         *("partial", "status", *CLASSIFICATION),
     ]

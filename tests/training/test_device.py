@@ -106,8 +106,10 @@ def watch_a_step(case, prior, monkeypatch):
     return watch
 
 
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize(
+    ("prior", "case"),
+    [(p, case) for p in PRIORS for case in CASES if p != "dirclip" or case == "classification"],
+)
 def test_a_training_step_has_no_cpu_tensor_host_read_sort_or_float64(prior, case, monkeypatch):
     watch = watch_a_step(case, prior, monkeypatch)
     assert len(watch.operations) > 50
