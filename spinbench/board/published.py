@@ -80,9 +80,10 @@ def agreement(entries: Sequence[Entry]) -> str:
     tasks = sorted({TASKS.get(e.plugins.task.name, e.plugins.task.name) for e, _ in gaps.values()})
     worst = max(abs(gap) for _, gap in gaps.values())
     outdated = sum(bool(entry.outdated_by) for entry, _ in gaps.values())
+    how_many = "all" if outdated == len(gaps) else outdated
     return (
         f"On {' and '.join(tasks)}, our {len(gaps)} runs of the paper's settings come within "
         f"{100 * worst:.1f} points of its accuracies"
-        + (f", though {outdated} of them ran before a correction" if outdated else "")
+        + (f", though {how_many} of them ran before a correction" if outdated else "")
         + ". Its other accuracies have not been run at full length."
     )

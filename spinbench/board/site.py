@@ -197,10 +197,10 @@ class Axis:
 
 
 def nll_axis(table: Table) -> Axis:
-    """An axis that holds the NLL's interval for every ranked entry of the table."""
+    """An axis that holds the NLL's interval for each ranked entry, or for all if few are."""
     ends = [
         nll.mean + side * (nll.margin or 0)
-        for standing in table.ranked or table.standings
+        for standing in (table.ranked if len(table.ranked) > 2 else table.standings)
         if (nll := standing.estimate("nll"))
         for side in (-1, 1)
     ]

@@ -127,7 +127,9 @@ def find_reference(entries: Sequence[Entry], name: str) -> Entry | None:
         if method.name not in wanted.methods or (prior and prior.name) != wanted.prior:
             return False
         options = prior.options if prior else {}
-        is_plain = entry.candidates == 1 and not entry.outdated_by
+        is_plain = entry.candidates == 1 and not (
+            entry.outdated_by or entry.fit_value("learn_scale")
+        )
         return is_plain and wanted.prior_options.items() <= options.items()
 
     def recipe(entry: Entry) -> str:

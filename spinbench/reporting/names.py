@@ -60,12 +60,14 @@ def short_titles(benchmarks: Sequence[str]) -> list[str]:
 
 def data_in_words(task: str, benchmark: str, share: float) -> str:
     """Such as "UCI yacht". The options are those that the suite changed."""
-    title = TASKS.get(task, task)
-    for key, value in options_in(benchmark, 0):
-        if key == "disjoint_seeds":
-            continue
-        is_part_of_the_name = key in ("dataset", "prior")
-        title += f" {value}" if is_part_of_the_name else f", {key.replace('_', ' ')} {value}"
+    options = dict(options_in(benchmark, 0))
+    options.pop("disjoint_seeds", None)
+    name = [TASKS.get(task, task), *(options.pop(k) for k in ("dataset", "prior") if k in options)]
+    others = (
+        f"no {key}" if value == "false" else f"{key.replace('_', ' ')} {value}"
+        for key, value in options.items()
+    )
+    title = ", ".join([" ".join(name), *others])
     return title if share == 1 else f"{title} ({100 * share:g} % of the training rows)"
 
 

@@ -247,7 +247,7 @@ def test_the_guides_have_the_repositorys_address_only_when_it_is_given(cli, monk
     assert not any("http" in text.replace(PAPER_ADDRESS, "") for text in pages().values())
     for page, text in pages().items():
         for target in re.findall(r'(?:href|src)="(?!data:)([^"#]+)', text):
-            assert (page.parent / target).is_file(), (page, target)
+            assert target == PAPER_ADDRESS or (page.parent / target).is_file(), (page, target)
     monkeypatch.setenv("SPINBENCH_REPOSITORY", "https://example.org/a/b")
     cli("leaderboard", "build")
     assert "pip install git+https://example.org/a/b" in pages()[Path("site/install.html")]

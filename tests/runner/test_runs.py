@@ -48,7 +48,7 @@ def test_every_prior_runs_and_loads(protocol, device):
     assert list(frame.prior[frame.active_share.notna()]) == ["gaussian"]
     for row in frame[frame.prior.notna()].itertuples():
         bnn = spinbench.load("out", prior=row.prior, seed=0)
-        assert bnn.kl().item() == pytest.approx(row.kl, rel=0.02)
+        assert bnn.kl_of_weights().item() == pytest.approx(row.kl, rel=0.02)
 
 
 def test_a_bare_suite_learns(cli):
