@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from spinbench.bayes.coordinates import Coordinates as Coordinates
     from spinbench.bayes.log_posterior import LogPosterior as LogPosterior
     from spinbench.bayes.network import BayesianNetwork as BayesianNetwork
+    from spinbench.bayes.selection import select_layers as select_layers
     from spinbench.contracts.lazy import LazyArray as LazyArray
     from spinbench.contracts.method import FitSetup as FitSetup
     from spinbench.contracts.method import Method as Method

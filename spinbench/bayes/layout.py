@@ -72,9 +72,11 @@ def find_sites(network: nn.Module, layers: Collection[nn.Module] | None = None) 
     return tuple(sites)
 
 
-def prunable_weights(network: nn.Module) -> dict[str, Tensor]:
-    """By name, the weights of convolution, linear and attention layers, without their biases."""
-    sites = find_sites(network)
+def prunable_weights(
+    network: nn.Module, layers: Collection[nn.Module] | None = None
+) -> dict[str, Tensor]:
+    """By name, the weights of the layers that `find_sites` takes, without their biases."""
+    sites = find_sites(network, layers)
     return {site.name: network.get_parameter(site.name) for site in sites if not site.is_bias}
 
 

@@ -68,6 +68,11 @@ def check_layers(model: nn.Module, settings: Settings) -> None:
                 select(model, layers)
         except InputError as error:
             raise InputError(f"{table}.{error}") from None
+    try:
+        if settings.prune.layers:
+            select_bayesian_layers(model, settings.prune.layers)
+    except InputError as error:
+        raise InputError(f"prune.{error}") from None
 
 
 def warn_of_layers_left_out(network: nn.Module, sites: Collection[Site]) -> None:

@@ -2,14 +2,17 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from spinbench.bayes.cut import Cut
 from spinbench.contracts.task import DataInfo
 from spinbench.data.pixels import as_float, resized
 from spinbench.errors import InputError
@@ -39,6 +42,10 @@ class TaskNetwork(nn.Module):
     target_offset: Tensor | None
     feature_names: tuple[str, ...] = ()
     """Of a loaded network, where its task named them."""
+    tokenize: Callable[[Sequence[str]], Any] | None = None
+    """Of a loaded network that reads text."""
+    cut: Cut | None = None
+    """Within a run, once the network also takes what `features` returns in place of inputs."""
 
     def __init__(self, model: nn.Module, info: DataInfo, precision: str = "float32") -> None:
         super().__init__()
@@ -55,10 +62,12 @@ class TaskNetwork(nn.Module):
         self.register_load_state_dict_pre_hook(_make_room_for_offsets)  # type: ignore[no-untyped-call]
 
     def forward(self, inputs: Tensor) -> Tensor:
-        inputs = self.for_model(inputs)
-        lowered = self.precision == "bfloat16"
-        with torch.autocast(inputs.device.type, torch.bfloat16) if lowered else nullcontext():
-            outputs: Tensor = self.model(inputs).to(self.input_mean.dtype)
+        if self.cut and self.are_features(inputs.shape):
+            # A copy, as the back may work in place.
+            inputs = inputs.flatten(0, len(self.info.input_shape)).clone()
+            outputs = self._at_its_precision(partial(self.cut.back, self.model), inputs)
+        else:
+            outputs = self._at_its_precision(self.model, inputs := self.for_model(inputs))
         if self.info.kind != "regression":
             return outputs
         mean = outputs.reshape(len(inputs)) * self.target_std
@@ -69,8 +78,19 @@ class TaskNetwork(nn.Module):
             mean, std = mean.double() + self.target_mean + self.target_offset, std.double()
         return torch.stack([mean, std.expand_as(mean)], dim=1)
 
+    def features(self, inputs: Tensor) -> Tensor:
+        """What the front of `cut` computes. They get further axes, which tell them from inputs."""
+        assert self.cut
+        found = self._at_its_precision(partial(self.cut.front, self.model), self.for_model(inputs))
+        return found.unflatten(0, (len(inputs), *[1] * len(self.info.input_shape)))
+
+    def are_features(self, shape: Sequence[int]) -> bool:
+        return len(shape) > 1 + len(self.info.input_shape)
+
     def accepted(self, inputs: Any) -> Any:
         """A DataFrame's columns, or a Series of one row, are matched to the features by name."""
+        if self.tokenize and not isinstance(inputs, Tensor) and np.ravel(inputs).dtype.kind in "OU":
+            return self.tokenize(np.ravel(inputs).tolist())[0]
         names = self.feature_names
         given = list(inputs.keys()) if names and hasattr(inputs, "iloc") else []
         if any(isinstance(name, str) for name in given):
@@ -121,6 +141,11 @@ class TaskNetwork(nn.Module):
         else:
             centred = (inputs.double() - self.input_offset - self.input_mean).to(dtype)
         return (centred / self.input_std).nan_to_num()
+
+    def _at_its_precision(self, function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        lowered = self.precision == "bfloat16"
+        with torch.autocast(inputs.device.type, torch.bfloat16) if lowered else nullcontext():
+            return function(inputs).to(self.input_mean.dtype)
 
     def _wrong_shape(self, inputs: Tensor) -> InputError:
         wanted = ", ".join(map(str, self.info.input_shape))

@@ -113,7 +113,7 @@ class PriorTraits:
 
 def is_data_dependent(prior: Prior) -> bool:
     """Whether a prior will see the training data, as far as that is known before its fit."""
-    if prior.needs or prior.defines("output_log_prob"):
+    if prior.needs in ("dense", "pruned") or prior.defines("output_log_prob"):
         return True
     inputs = TrainingInputs()
     # A prior made for one architecture may fail on this stand-in. Its fit will tell.

@@ -138,7 +138,10 @@ def _plan(
     plugin, with_prior = choice.plugin, {"priors": [COMPANIONS["prior"]]}
     if kind == "prior":
         entry = {**table, "sparsity": 0.6} if plugin.needs == "pruned" else table
-        return replace(run, keys={"priors": [entry]}), prior_checks(plugin)
+        keys: dict[str, Any] = {"priors": [entry]}
+        if plugin.needs == "pretrained":
+            keys |= {"model": "conformance-tokens", "task": sample_task("text")}
+        return replace(run, keys=keys), prior_checks(plugin)
     if kind == "pruner":
         return replace(run, keys={"pruner": table, "baselines": [COMPANIONS["pruned"]]}), {}
     if kind == "model":

@@ -52,6 +52,8 @@ def accepted_form(model: Model) -> Form:
 def model_checks(model: Model, form: Form) -> Checks:
     info = splits.info_of(_sample(form))
     inputs = torch.randn(2, *info.input_shape)
+    if info.is_text:
+        inputs = torch.from_numpy(splits.token_ids(model, ["two words", "one"])[0])
 
     def outputs(network: nn.Module, x: Tensor) -> list[Tensor]:
         return [network(x)]

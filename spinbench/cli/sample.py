@@ -1,5 +1,6 @@
 """A local plugin file with the made-up data, and a model, that checks run on."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from spinbench.contracts.model import Model
 from spinbench.contracts.task import DataInfo, DataSource, Split, Task
 
-Form = Literal["images", "numbers", "regression", "masks"]
+Form = Literal["images", "numbers", "regression", "masks", "text"]
 _ROWS, _CLASSES, _BUCKETS = 24, 3, 64
 
 
@@ -27,15 +28,25 @@ class ConformanceSample(Task):
             shape = (_ROWS, side, side) if self.form == "masks" else (_ROWS,)
             return Split(images, random.randint(_CLASSES, size=shape), _CLASSES)
         features = random.normal(size=(_ROWS, 5))
+        if self.form == "text":
+            texts = np.array([f"a value of {row[0]:.1f}" for row in features], object)
+            return Split(texts, features[:, :_CLASSES].argmax(1), _CLASSES)
         if self.form == "regression":
             return Split(features, features.sum(1))
         return Split(features, features[:, :_CLASSES].argmax(1), _CLASSES)
 
 
 class ConformanceTokens(Model):
-    """A tiny network for token ids, which no built-in model takes."""
+    """A tiny network for token ids or text, which needs no download. It also plays pretrained."""
 
     version = "1"
+
+    @property
+    def is_pretrained(self) -> bool:
+        return True
+
+    def tokenize(self, texts: Sequence[str]) -> tuple[Sequence[Sequence[int]], int]:
+        return [text.encode()[:_BUCKETS] for text in texts], 0
 
     def build(self, data: DataInfo) -> nn.Module:
         return _Buckets(nn.Linear(_BUCKETS, data.outputs))

@@ -12,7 +12,7 @@ from spinbench.contracts.prior import Prior
 from spinbench.contracts.settings import FitSettings
 from spinbench.contracts.task import DataInfo
 
-NetworkName = Literal["fresh", "dense", "pruned"]
+NetworkName = Literal["fresh", "dense", "pruned", "pretrained"]
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,12 @@ class Method(PluginWithRecipe):
 
     fits_output_terms: ClassVar[bool] = False
     """True if it counts a prior's `output_log_prob`. If not, the core refuses such a prior."""
+
+    runs_on_features: ClassVar[bool] = False
+    """True if it only hands inputs on to its networks, and leaves their frozen layers alone.
+
+    It may then be given what those layers computed, once for all, in place of the inputs.
+    """
 
     def check_setup(self, setup: FitSetup) -> None:
         """Raise `InputError` for what it cannot fit. Nothing is trained yet, nor is any network."""

@@ -24,6 +24,9 @@ class Plugin(Options):
     version: ClassVar[str | None] = None
     """Stored results are reused while this stays the same. Unset, the source stands in for it."""
 
+    names_files: ClassVar[bool] = False
+    """True if a built-in plugin's results depend on files that its options name. A user's may."""
+
 
 class PluginWithRecipe(Plugin):
     """A plugin that can bring default settings of its own."""

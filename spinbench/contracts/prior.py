@@ -31,8 +31,11 @@ class Prior(Plugin):
     runs over the weights, laid end to end, and any axes before it run over draws.
     """
 
-    needs: ClassVar[Literal["dense", "pruned"] | None] = None
-    """The trained network that `setup` is shown. Needing one marks a prior as data-dependent."""
+    needs: ClassVar[Literal["dense", "pruned", "pretrained"] | None] = None
+    """The trained network that `setup` is shown. The first two mark a prior as data-dependent.
+
+    The third has the weights that the model came with, and zeros in a new head.
+    """
 
     factorizes: ClassVar[bool] = True
     """Whether the weights are independent, given `state`. Defining `joint_log_prob` denies it."""

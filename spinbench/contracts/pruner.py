@@ -17,7 +17,7 @@ class PruneStep:
 
     network: nn.Module
     weights: Mapping[str, Tensor]
-    """The prunable parameters of `network` by name: convolution and linear weights."""
+    """The prunable parameters of `network` by name: the weights of `prune.layers`."""
     kept: Mapping[str, Tensor]
     """The masks of the step before."""
     sparsity: float

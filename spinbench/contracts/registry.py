@@ -72,7 +72,7 @@ class Choice(Generic[PluginT]):
     def in_keys(self) -> dict[str, Any]:
         """What stands for it in stage keys: also the files that its options name."""
         described, own = self.describe(), type(self.plugin)
-        if not is_built_in(own) and (files := named_files(self.plugin)):
+        if (own.names_files or not is_built_in(own)) and (files := named_files(self.plugin)):
             described["files"] = files
         if vars(own).get("kl") is Prior.kl:
             # Its stored fits may have used the KL of a parent with another density.
@@ -226,8 +226,8 @@ def _check_contract(loaded: object, base: type[Plugin]) -> None:
         densities = ("log_prob", "joint_log_prob", "kl")
         if all(getattr(loaded, name, None) is getattr(Prior, name, None) for name in densities):
             raise TypeError("it defines neither log_prob nor kl, nor a joint_log_prob")
-        if loaded.needs not in (None, "dense", "pruned"):
-            raise TypeError("its `needs` must be None, 'dense' or 'pruned'")
+        if loaded.needs not in (None, "dense", "pruned", "pretrained"):
+            raise TypeError("its `needs` must be None, 'dense', 'pruned' or 'pretrained'")
 
 
 def _kebab_case(name: str) -> str:

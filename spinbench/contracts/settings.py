@@ -83,6 +83,7 @@ class PruneSettings(Options):
     steps: list[Annotated[float, Field(gt=0, lt=1)]] = [step / 10 for step in range(1, 10)]
     tolerance: NonNegativeFloat = 0.0
     early_stop: bool = True
+    layers: Annotated[list[str], Field(min_length=1)] | None = added(None)
 
     @field_validator("steps")
     @classmethod

@@ -22,10 +22,11 @@ VOID = 255
 class Split:
     """One part of a data set, such as its training rows: inputs, and a target for each.
 
-    `inputs` have one of three forms:
+    `inputs` have one of four forms:
 
     - Images: uint8 `(rows, channels, height, width)`. They are standardised by channel.
     - Features: numbers `(rows, features)`, NaN where blank. They are standardised by feature.
+    - Text: strings `(rows,)`, in an array of objects. The model turns them into tokens.
     - Anything else, which reaches the model as it is. See `as_is`.
 
     `targets` are class numbers from 0, masks `(rows, height, width)` of class numbers, or floats
@@ -116,6 +117,8 @@ class DataInfo:
     """The number of classes, or 1 for regression."""
     as_is: Literal["float32", "int64"] | None = None
     """The dtype of inputs that reach the model as they are. None for images and features."""
+    is_text: bool = False
+    """Then inputs are token ids. There may be any number in a row, though `input_shape` is (1,)."""
 
     @property
     def is_image(self) -> bool:

@@ -238,7 +238,10 @@ class Catalog:
             split = self._load(ood, "test", train)
         except InputError as error:
             raise InputError(f"{error}\nIt is an OOD set: --set 'ood=[]' does without.") from error
-        if splits.info_of(split).as_is != info.as_is:
+        if (splits.info_of(split).as_is, splits.info_of(split).is_text) != (
+            info.as_is,
+            info.is_text,
+        ):
             raise InputError(
                 f"ood: '{ood.name}' has another form of input than '{task.name}'. Inputs that "
                 "reach the model as they are need an OOD set of the same dtype. Change `ood`."

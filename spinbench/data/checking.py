@@ -33,14 +33,17 @@ def checked(split: Split, name: str, train: Split | None = None) -> Split:
             "For a torch Dataset, return Split.from_dataset(dataset, classes)."
         )
     inputs, targets = _as_rows(split.inputs), _as_rows(split.targets)
-    as_is = split.as_is or (len(inputs.shape) > 2 and inputs.dtype.kind == "f")
+    is_text = inputs.dtype.kind in "OU" and inputs.shape[1:] in ((), (1,))
+    if is_text := is_text and all(isinstance(each, str) for each in np.ravel(inputs)):
+        inputs = np.asarray(inputs, object).reshape(-1, 1)
+    as_is = is_text or split.as_is or (len(inputs.shape) > 2 and inputs.dtype.kind == "f")
     are_images = not as_is and len(inputs.shape) == 4 and inputs.dtype == np.uint8
     has_known_form = are_images or len(inputs.shape) == 2 or (as_is and len(inputs.shape) > 2)
-    if not has_known_form or inputs.dtype.kind not in "fiub":
+    if not is_text and not (has_known_form and inputs.dtype.kind in "fiub"):
         raise InputError(
             f"{name}: inputs must be uint8 images (rows, channels, height, width), numbers "
-            f"(rows, features), floats with more axes, or integers in a Split with as_is=True, "
-            f"not {inputs.dtype} {inputs.shape}."
+            f"(rows, features), floats with more axes, strings, or integers in a Split with "
+            f"as_is=True, not {inputs.dtype} {inputs.shape}."
         )
     are_masks = (
         len(inputs.shape) == 4
@@ -55,10 +58,10 @@ def checked(split: Split, name: str, train: Split | None = None) -> Split:
 
     if are_images:
         inputs = _cast(inputs, np.uint8)
-    elif as_is:
-        inputs = _cast(inputs, np.float32 if inputs.dtype.kind == "f" else np.int64)
-    else:
+    elif not as_is:
         inputs = _as_floats(np.asarray(inputs), FEATURE_STEPS, train.inputs if train else None)
+    elif not is_text:
+        inputs = _cast(inputs, np.float32 if inputs.dtype.kind == "f" else np.int64)
     if not isinstance(inputs, LazyArray):
         check_inputs(inputs, as_is, name)
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from spinbench.contracts.model import Model
 from spinbench.contracts.task import DataInfo, Split, held_out
 from spinbench.data.checking import Rows, check_inputs, check_targets
 from spinbench.data.checking import checked as checked
@@ -22,7 +23,7 @@ RowNumbers = NDArray[np.int64]
 FEWEST_TRAINING_ROWS = 2
 _VALIDATION_SHARE = 0.1
 _CHUNK_VALUES = 2**24
-_LARGEST_SPLIT_BYTES = 2**31
+LARGEST_SPLIT_BYTES = 2**31
 _LARGEST_ROW_BYTES = 2**20
 
 
@@ -31,11 +32,12 @@ def info_of(split: Split) -> DataInfo:
     as_is: Literal["float32", "int64"] | None = None
     if split.as_is:
         as_is = "float32" if split.inputs.dtype.kind == "f" else "int64"
+    is_text = split.inputs.dtype == object
     if split.classes is None:
-        return DataInfo("regression", shape, 1, as_is)
+        return DataInfo("regression", shape, 1, as_is, is_text)
     if len(split.targets.shape) == 3:
         return DataInfo("segmentation", shape, int(split.classes), as_is)
-    return DataInfo("classification", shape, int(split.classes), as_is)
+    return DataInfo("classification", shape, int(split.classes), as_is, is_text)
 
 
 def targets_of(split: Split) -> torch.Tensor:
@@ -45,7 +47,7 @@ def targets_of(split: Split) -> torch.Tensor:
 def fits_in_memory(split: Split) -> bool:
     """Whether a split is kept decoded. Large images never are, however few there are of them."""
     row = math.prod(split.inputs.shape[1:]) * split.inputs.dtype.itemsize
-    return row <= _LARGEST_ROW_BYTES and row * len(split.inputs) <= _LARGEST_SPLIT_BYTES
+    return row <= _LARGEST_ROW_BYTES and row * len(split.inputs) <= LARGEST_SPLIT_BYTES
 
 
 def decoded_if_small(split: Split) -> Split:
@@ -64,7 +66,7 @@ def content_order(split: Split) -> RowNumbers:
     """The row numbers, sorted by a digest of each row's input and then of its target."""
 
     def digests(rows: Rows) -> list[bytes]:
-        return [hashlib.sha256(row.tobytes()).digest() for chunk in chunks(rows) for row in chunk]
+        return [hashlib.sha256(_content(row)).digest() for chunk in chunks(rows) for row in chunk]
 
     keys = list(zip(digests(split.inputs), digests(split.targets), strict=True))
     return np.array(sorted(range(len(keys)), key=keys.__getitem__))
@@ -119,6 +121,22 @@ def take(split: Split, rows: RowNumbers) -> Split:
     )
 
 
+def tokenized(split: Split, model: Model) -> tuple[Split, int]:
+    """The split with any text as token ids, and how many texts were cut."""
+    if split.inputs.dtype != object:
+        return split, 0
+    ids, cut = token_ids(model, np.ravel(split.inputs).tolist())
+    return replace(split, inputs=ids), cut
+
+
+def token_ids(model: Model, texts: Sequence[str]) -> tuple[NDArray[np.int64], int]:
+    rows, cut = model.tokenize(texts)
+    ids = np.full((len(rows), max(1, *map(len, rows))), -1)
+    for padded, row in zip(ids, rows, strict=True):
+        padded[: len(row)] = row
+    return ids, cut
+
+
 def shaped_like(split: Split, shape: tuple[int, ...], name: str) -> Split:
     """Out-of-distribution images at the size and channels of the task's own."""
     own = split.inputs.shape[1:]
@@ -146,12 +164,16 @@ def fingerprint(split: Split, name: str, *, labelled: bool = True) -> str:
     hashed = hashlib.sha256(json.dumps(header).encode())
     for chunk in chunks(split.inputs):
         check_inputs(chunk, split.as_is, name)
-        hashed.update(np.ascontiguousarray(chunk).data)
+        hashed.update(_content(chunk))
     if labelled:
         for chunk in chunks(split.targets):
             check_targets(chunk, split.classes, name)
             hashed.update(np.ascontiguousarray(chunk).data)
     return hashed.hexdigest()
+
+
+def _content(array: NDArray[Any]) -> bytes:
+    return json.dumps(array.tolist()).encode() if array.dtype == object else array.tobytes()
 
 
 def _fixed_shuffle(rows: int, seed: int = 0) -> RowNumbers:

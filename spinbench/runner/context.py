@@ -20,8 +20,10 @@ from spinbench.contracts.settings import Averaging, FitSettings, Settings, Train
 from spinbench.contracts.task import DataInfo, Split, Task
 from spinbench.data.batches import DeviceSplit, TrainingBatches
 from spinbench.data.catalog import Catalog, SplitRef
+from spinbench.data.splits import tokenized
 from spinbench.hashing import derive_seed
 from spinbench.metrics.likelihoods import Likelihood, likelihood_of
+from spinbench.runner.features import Features, FeatureStore, Layers, is_augmented, varying_in_fit
 from spinbench.torch_private import BatchNorm
 from spinbench.training.prediction import Predictor
 
@@ -30,6 +32,7 @@ _VALUES_PER_CPU_BATCH, _VALUES_PER_ACCELERATOR_BATCH = 2**20, 2**24
 _MOST_ROWS_PER_BATCH = 1024
 _BATCHES_FOR_STATISTICS = 8
 _ROUGH_ROWS = 128
+_VALUES_IN_A_TEXT = 2**15
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class RowContext:
     device: torch.device
     stream: tuple[int, str]
     """The seed and the kind of stage. No key is part of it, so all priors see the same batches."""
+    feature_store: FeatureStore | None = None
+    """None for an analysis, which may change any weight, or need gradients by the inputs."""
     _on_device: dict[str, DeviceSplit] = field(default_factory=dict)
 
     @property
@@ -54,7 +59,8 @@ class RowContext:
         return self.find_split("train").task.plugin
 
     def split(self, role: str) -> Split:
-        return self.catalog.get(self.find_split(role))
+        """Any text is given as token ids."""
+        return tokenized(self.catalog.get(self.find_split(role)), self.model)[0]
 
     def on_device(self, role: str) -> DeviceSplit:
         if role not in self._on_device:
@@ -82,15 +88,25 @@ class RowContext:
         )
         for name, values in (("input_mean", given.mean), ("input_std", given.std)):
             if values:
-                buffers[name] = torch.tensor(values).view_as(buffers[name])
+                # A grey image takes the mean of the three colours' values.
+                by_channel = torch.tensor(values).view(len(buffers[name]), -1).mean(1)
+                buffers[name] = by_channel.view_as(buffers[name])
         return self._network(buffers)
 
     def stored_network(self, state: Mapping[str, Tensor]) -> TaskNetwork:
         """A network on the device, as an earlier stage left it."""
         return self._network(state, strict=True).to(self.device)
 
-    def batches(self, settings: TrainingSettings) -> TrainingBatches:
+    def features(self, module: nn.Module, varying: Layers) -> Features:
+        store = self.feature_store
+        return store.features(module, varying, self.blank_network) if store else Features()
+
+    def batches(
+        self, settings: TrainingSettings, features: Features | None = None
+    ) -> TrainingBatches:
         train = self.on_device("train")
+        if features and not is_augmented(self.settings, settings):
+            train = features.of(train)
         return TrainingBatches(train, self.info, settings, self.settings.augment)
 
     def predictor(
@@ -98,17 +114,23 @@ class RowContext:
         module: nn.Module,
         draws: Callable[[], Iterable[Callable[[Tensor], Tensor]]] | None = None,
         count: int = 1,
+        varying: Layers = None,
     ) -> Predictor:
         """By about `count` `draws` of the module or, without them, by the module itself."""
         on_cpu = self.device.type == "cpu"
         values = _VALUES_PER_CPU_BATCH if on_cpu else _VALUES_PER_ACCELERATOR_BATCH
-        automatic = min(_MOST_ROWS_PER_BATCH, max(1, values // math.prod(self.info.input_shape)))
+        features = self.features(module, varying)
+        per_row = math.prod(features.shape or self.info.input_shape)
+        if self.info.is_text and len(features.shape or ()) != 1:
+            per_row = _VALUES_IN_A_TEXT
+        automatic = min(_MOST_ROWS_PER_BATCH, max(1, values // per_row))
         return Predictor(
             module,
             draws or (lambda: [module]),
             seed=self.seed("draws"),
             batch_size=self.settings.evaluate.batch_size or automatic,
             values_per_row=count * self.info.outputs,
+            prepared=features.of,
         )
 
     def validation_nll(self, predictor: Predictor, average: Averaging = "probabilities") -> float:
@@ -156,6 +178,10 @@ class FittedRow:
         reads_batch_norm = self.method.reads is None or "batch_norm" in self.method.reads
         return reads_batch_norm and any(isinstance(m, BatchNorm) for m in self.module.modules())
 
+    @property
+    def varying(self) -> Layers:
+        return varying_in_fit(self.context.settings, self.settings, self.method)
+
     def predictor(self, count: int | None = None, *, rough: bool = False) -> Predictor:
         """By `count` draws. By default, they are the very draws that the row is scored by.
 
@@ -164,12 +190,15 @@ class FittedRow:
         count = count or self.context.settings.evaluate.samples
         draws = partial(self.method.draws, self.module, count)
         if self.settings.batch_norm == "running" or not self.draws_vary_in_statistics:
-            return self.context.predictor(self.module, draws, count)
+            return self.context.predictor(self.module, draws, count, self.varying)
 
-        epoch = self.context.batches(self.settings).epoch(self.context.seed("statistics"))
+        features = self.context.features(self.module, self.varying)
+        epoch = self.context.batches(self.settings, features).epoch(self.context.seed("statistics"))
         measured = _BATCHES_FOR_STATISTICS
         if rough:
             measured = min(measured, math.ceil(_ROUGH_ROWS / self.settings.batch_size))
         batches = [inputs for inputs, _ in islice(epoch, measured)]
         per_draw = PerDrawStatistics(self.module, lambda: batches)
-        return self.context.predictor(self.module, lambda: per_draw.applied_to(draws()), count)
+        return self.context.predictor(
+            self.module, lambda: per_draw.applied_to(draws()), count, self.varying
+        )

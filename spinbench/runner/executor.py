@@ -145,7 +145,7 @@ class Executor:
         job.reseed("start")
         with torch.enable_grad():
             result = _RUNNERS[stage.kind](job)
-        shape = {key: value for key, value in asdict(job.context.info).items() if value is not None}
+        shape = {key: value for key, value in asdict(job.context.info).items() if value}
         compiled = job.compiled_a_function or any(history.compiled for history in job.histories)
         return StageRecord(
             key=stage.key,

@@ -16,8 +16,10 @@ from spinbench.contracts.method import FitSetup
 from spinbench.contracts.settings import TrainingSettings
 from spinbench.errors import DivergenceError
 from spinbench.runner.context import FittedRow
+from spinbench.runner.device import own_randomness
+from spinbench.runner.features import varying_in_fit
 from spinbench.runner.job import Job
-from spinbench.runner.models import model_outputs
+from spinbench.runner.models import as_it_came, model_outputs
 from spinbench.runner.noise import set_noise, takes_noise_from_validation
 from spinbench.store.records import FitResult, NetworkResult
 from spinbench.training.compiling import calls_repay_compiling, compiled_function
@@ -33,8 +35,11 @@ _ROWS_AT_ONCE = 1024
 class FitTrainer:
     """The `Trainer` that a method is handed: the core's loop, on the data of one fit stage."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, module: nn.Module) -> None:
         self._job, self._context = job, job.context
+        settings = job.context.settings
+        self._varying = varying_in_fit(settings, settings.fit, job.stage.experiment.method.plugin)
+        self._features = job.context.features(module, self._varying)
         self.observations = job.context.catalog.observations(job.stage.splits["train"])
 
     def train(self, module: nn.Module, **objective: Any) -> None:
@@ -51,7 +56,7 @@ class FitTrainer:
             return context.validation_nll(predictor, settings.validation_average)
 
         objective |= {"scale_lr": settings.scale_lr, "penalty_warmup": settings.kl_warmup}
-        self._job.train(module, "fit", Objective(validation_nll, **objective))
+        self._job.train(module, "fit", Objective(validation_nll, **objective), self._varying)
 
     def compiles(self, calls: int) -> bool:
         wanted = self._job.compiled
@@ -65,10 +70,10 @@ class FitTrainer:
         return compiled
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        return self._context.on_device("train").in_order(size)
+        return self._features.of(self._context.on_device("train")).in_order(size)
 
     def validation_inputs(self, rows: int) -> Tensor:
-        return next(self._context.on_device("validation").in_order(rows))[0]
+        return next(self._features.of(self._context.on_device("validation")).in_order(rows))[0]
 
     def nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return self._context.likelihood.loss(outputs, targets)
@@ -81,11 +86,12 @@ def fit(job: Job) -> FittedRow:
     written = experiment.prior.plugin if experiment.prior else None
     prior = with_learned_scale(written, settings.learn_scale)
     setup = FitSetup(settings, prior, lambda name: _network(job, name), context.info)
-    trainer = FitTrainer(job)
-    inputs = TrainingInputs(lambda: (x for x, _ in trainer.batches(_ROWS_AT_ONCE)))
+    inputs = TrainingInputs(
+        lambda: (x for x, _ in context.on_device("train").in_order(_ROWS_AT_ONCE))
+    )
     with inputs.offered():
         fitted = FittedRow(method.build(setup).to(context.device), method, settings, context)
-        method.fit(fitted.module, setup, trainer)
+        method.fit(fitted.module, setup, FitTrainer(job, fitted.module))
     job.read_inputs = inputs.were_read
     reads_noise = method.reads is None or "noise" in method.reads
     if reads_noise and takes_noise_from_validation(settings, context):
@@ -161,6 +167,11 @@ def _network(job: Job, name: str) -> nn.Module:
         if method.plugin.trains_like_dense:
             context.model.initialize(fresh.model, context.info)
         return fresh.to(context.device)
+    if name == "pretrained":
+        with own_randomness():
+            network = context.fresh_network()
+        network.model = as_it_came(context.model, context.info)
+        return network.to(context.device)
     if name not in job.stage.parents:
         raise ValueError(f"'{method.name}' must list the {name} network in `needs`")
     # Without advancing the random stream, so that every prior gets the same random start.

@@ -7,6 +7,7 @@ from shlex import quote
 from typing import NamedTuple
 
 from spinbench.errors import counted
+from spinbench.runner.features import is_augmented
 from spinbench.runner.models import is_small
 from spinbench.runner.plan import Stage
 from spinbench.runner.session import Session
@@ -86,8 +87,15 @@ def outstanding_work(session: Session) -> list[Work]:
         info, rows = session.catalog.expected(
             stage.splits["train"], stage.experiment.settings.inputs
         )
-        work.append(Work(stage, rows, session.operations(stage, info), stage.epochs))
+        operations = None if _trains_on_features(stage) else session.operations(stage, info)
+        work.append(Work(stage, rows, operations, stage.epochs))
     return work
+
+
+def _trains_on_features(stage: Stage) -> bool:
+    settings = stage.experiment.settings
+    training = getattr(settings, stage.table or "fit")
+    return bool(training.freeze) and not is_augmented(settings, training)
 
 
 def spell_hours(hours: float) -> str:

@@ -8,13 +8,16 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from spinbench.bayes.batch_norm import hold_statistics
 from spinbench.bayes.task_network import TaskNetwork
 from spinbench.runner.context import FittedRow, RowContext
+from spinbench.runner.features import FeatureStore, Layers
 from spinbench.runner.plan import Stage
 from spinbench.runner.session import Session
 from spinbench.store.records import Failure, StageRecord
 from spinbench.store.stage import StageFolder
 from spinbench.store.tensors import Groups, read_tensors, write_tensors
+from spinbench.torch_private import BatchNorm
 from spinbench.training.loop import History, Loop, Objective
 from spinbench.training.memory import explaining_out_of_memory
 
@@ -61,6 +64,7 @@ class Job:
             find_split=self.stage.splits.__getitem__,
             device=self.device,
             stream=(experiment.seed, self.stage.kind),
+            feature_store=FeatureStore(experiment.model.in_keys, self.session.folder.features),
         )
 
     def reseed(self, *parts: object) -> None:
@@ -97,12 +101,20 @@ class Job:
         method, settings = experiment.method.plugin, experiment.settings.fit
         return FittedRow.from_state(self.load(fit)["module"], method, prior, settings, self.context)
 
-    def train(self, module: nn.Module, table: str, objective: Objective, *stream: object) -> float:
+    def train(
+        self, module: nn.Module, table: str, objective: Objective, varying: Layers, *stream: object
+    ) -> float:
         """Train under a table's settings, from any checkpoint. Returns the kept validation NLL."""
         began, number = time.perf_counter(), len(self.histories)
         settings = getattr(self.context.settings, table)
+        reads = self.stage.experiment.fit_keys if table == "fit" else ()
+        is_per_draw = "batch_norm" in reads and settings.batch_norm == "per-draw"
+        if self.context.model.is_pretrained and settings.layers and not is_per_draw:
+            for layer in module.modules():
+                if isinstance(layer, BatchNorm):
+                    hold_statistics(layer)
         loop = Loop(
-            self.context.batches(settings),
+            self.context.batches(settings, self.context.features(module, varying)),
             (*self.context.stream, number, *stream),
             self.folder.checkpoint(number),
             self.on_epoch,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from spinbench.contracts.registry import Choice, PluginSource, Registry
 from spinbench.contracts.task import DataInfo, Split, Task
 from spinbench.data.batches import DeviceSplit
 from spinbench.data.catalog import Catalog, SplitRef, split_id, split_refs
-from spinbench.data.splits import limited
+from spinbench.data.splits import limited, token_ids
 from spinbench.errors import InputError
 from spinbench.metrics.draws import SplitDraws
 from spinbench.reporting.rows import as_tuned, resolve_row
@@ -254,4 +254,7 @@ def load_fit(
     for network in fitted.module.modules():
         if isinstance(network, TaskNetwork) and saved.trained_on:
             network.feature_names = tuple(saved.trained_on.features)
+            network.tokenize = (
+                partial(token_ids, saved.context.model) if saved.info.is_text else None
+            )
     return with_sample(fitted.module, fitted.method, fitted.draws_vary_in_statistics)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from spinbench.contracts.model import Model
@@ -47,6 +47,19 @@ def weight_count(model: Model, info: DataInfo) -> int:
             return sum(parameter.numel() for parameter in model.build(info).parameters())
     except (Exception, SystemExit):
         return 0
+
+
+@torch.no_grad()
+def as_it_came(model: Model, info: DataInfo) -> nn.Module:
+    """The model with its pretrained weights. Those that are new, and so differ by seed, are 0."""
+    with own_randomness():
+        first, second = model.build(info), model.build(info)
+        model.initialize(first, info)
+        model.initialize(second, info)
+    for own, other in zip(first.parameters(), second.parameters(), strict=True):
+        if not own.equal(other):
+            own.zero_()
+    return first
 
 
 def is_small(operations: int | None) -> bool:

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from spinbench.bayes.layout import assign, prunable_weights
+from spinbench.bayes.selection import select_bayesian_layers
 from spinbench.bayes.task_network import TaskNetwork
 from spinbench.contracts.pruner import PruneStep
+from spinbench.runner.features import varying_in
 from spinbench.runner.job import Job
 from spinbench.runner.noise import best_noise, set_noise, takes_noise_from_validation
 from spinbench.runner.plan import Stage
@@ -48,7 +50,7 @@ def run_prune(job: Job) -> NetworkResult:
     # The pruner gets a copy, so that nothing it does to the network reaches the fine-tuning.
     masks = _choose_masks(job, job.network_of(previous), job.load(previous).get("masks", {}))
     network = job.network_of(previous)
-    weights = prunable_weights(network)
+    weights = _prunable(job, network)
     factors = [masks[name].to(weight.dtype) for name, weight in weights.items()]
 
     @torch.no_grad()
@@ -87,7 +89,8 @@ def ends_search(search: Stage, step: NetworkResult) -> bool:
 
 def _train(job: Job, network: TaskNetwork, table: str, *stream: object, **objective: Any) -> float:
     """Returns the validation NLL. `objective` has further fields of the Objective."""
-    context, predictor = job.context, job.context.predictor(network)
+    context, varying = job.context, varying_in(job.context.settings, table)
+    predictor = context.predictor(network, varying=varying)
     from_validation = takes_noise_from_validation(getattr(context.settings, table), context)
 
     def validation_nll() -> float:
@@ -95,24 +98,32 @@ def _train(job: Job, network: TaskNetwork, table: str, *stream: object, **object
             return best_noise(predictor, context)[1]
         return context.validation_nll(predictor)
 
-    nll = job.train(network, table, Objective(validation_nll, **objective), *stream)
+    nll = job.train(network, table, Objective(validation_nll, **objective), varying, *stream)
     if from_validation:
         set_noise(network, predictor, context)
     return nll
+
+
+def _prunable(job: Job, network: TaskNetwork) -> dict[str, Tensor]:
+    patterns = job.context.settings.prune.layers
+    return prunable_weights(
+        network, select_bayesian_layers(network, patterns) if patterns else None
+    )
 
 
 def _choose_masks(
     job: Job, network: TaskNetwork, stored: Mapping[str, Tensor]
 ) -> dict[str, Tensor]:
     experiment, context = job.stage.experiment, job.context
-    weights, stored = prunable_weights(network), network.current_masks(stored)
+    weights, stored = _prunable(job, network), network.current_masks(stored)
     kept = {
         name: stored.get(name, torch.ones_like(weight, dtype=torch.bool)).to(weight.device)
         for name, weight in weights.items()
     }
 
     def losses() -> Iterator[Tensor]:
-        batches = context.batches(context.settings.finetune)
+        features = context.features(network, varying_in(context.settings, "finetune"))
+        batches = context.batches(context.settings.finetune, features)
         for inputs, targets in batches.epoch(context.seed("scores")):
             yield context.likelihood.loss(network(inputs), targets)
 

@@ -154,6 +154,8 @@ class Planner:
                 "finetune": experiment.settings.finetune.model_dump(),
                 "early_stop": prune.early_stop,
             }
+            if prune.layers:
+                settings["layers"] = prune.layers
             if experiment.settings.finetune.passes > 1:
                 # With one pass, the stages that were validated once an epoch are still right.
                 settings["validated"] = "each pass"

@@ -6,14 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
+from spinbench.contracts.options import Place
 from spinbench.contracts.task import Split, Task
 from spinbench.data.batches import DeviceSplit
 from spinbench.data.catalog import locate
 from spinbench.data.checking import checked
+from spinbench.data.splits import tokenized
 from spinbench.errors import InputError, refusing_exit
 from spinbench.metrics.by_row import Columns, classification_columns, regression_columns
 from spinbench.runner.device import computing_on
+from spinbench.runner.features import FeatureStore
 from spinbench.runner.loading import SavedRow
+from spinbench.runner.preflight import check_texts
 from spinbench.training.prediction import Predictor
 
 _log = logging.getLogger("spinbench")
@@ -33,6 +37,9 @@ def predictions(saved: SavedRow, path: Path | None, data_root: Path | None) -> C
             identity |= _beside(identity, {k: v.tolist() for k, v in split.identity.items()})
         else:
             split, identity = read_new_inputs(saved, path, data_root)
+            if saved.info.is_text:
+                check_texts(saved.context.model, [split], Place(str(path)))
+                split = tokenized(split, saved.context.model)[0]
         (draws,) = _scoring_predictor(saved).over([DeviceSplit(split, saved.device)])
         if saved.info.kind == "regression":
             columns = regression_columns(draws.blocks(), path is None)
@@ -60,7 +67,8 @@ def _beside(ours: Columns, theirs: Columns) -> Columns:
 
 
 def _scoring_predictor(saved: SavedRow) -> Predictor:
-    fitted = saved.fitted()
+    store = FeatureStore(saved.listed.settings.model.to_json(), folder=None)
+    fitted = replace(saved.fitted(), context=replace(saved.context, feature_store=store))
     try:
         return fitted.predictor()
     except InputError as error:

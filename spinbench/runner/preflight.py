@@ -4,6 +4,7 @@ import copy
 import logging
 import math
 import warnings
+from collections.abc import Iterable
 
 import torch
 from torch import nn
@@ -15,10 +16,12 @@ from spinbench.bayes.selection import check_layers
 from spinbench.bayes.task_network import TaskNetwork, TrainingInputs
 from spinbench.bayes.traits import jump_in_density
 from spinbench.contracts.method import FitSetup, Method
+from spinbench.contracts.model import Model
 from spinbench.contracts.options import Place
 from spinbench.contracts.prior import Prior
 from spinbench.contracts.settings import Settings
-from spinbench.contracts.task import DataInfo
+from spinbench.contracts.task import DataInfo, Split
+from spinbench.data.splits import tokenized
 from spinbench.errors import InputError
 from spinbench.metrics.likelihoods import likelihood_of
 from spinbench.runner.models import weight_count
@@ -57,7 +60,11 @@ def check_settings(settings: Settings, info: DataInfo, place: Place) -> None:
                 place.fail(f"{table}.{key} is for {kind}, which this task is not. Remove it.")
     for key in ("mean", "std"):
         values = getattr(settings.inputs, key)
-        if values and len(values) != info.input_shape[0]:
+        if (
+            values
+            and len(values) != info.input_shape[0]
+            and (len(values), info.input_shape[0]) != (3, 1)
+        ):
             place.fail(f"inputs.{key} needs a value for each channel: {info.input_shape[0]}.")
 
 
@@ -77,6 +84,18 @@ def check_memory(experiment: Experiment, info: DataInfo, rows: int, place: Place
             f"training with {what} needs at least {needed / 1e9:,.0f} GB of memory, and this "
             f"machine has {available / 1e9:,.0f}. Lower {fix}."
         )
+
+
+def check_texts(model: Model, splits: Iterable[Split], place: Place) -> None:
+    """Refuse a model that cannot read them, and say how many are too long for one that can."""
+    try:
+        counts = [(tokenized(split, model)[1], len(split.inputs)) for split in splits]
+    except InputError as error:
+        place.fail(str(error))
+    cut, texts = map(sum, zip(*counts, strict=True))
+    if cut:
+        message = "%s: %d of %d texts are longer than the model's limit, and are cut."
+        _log.warning(message, place.source, cut, texts)
 
 
 def check_model(
@@ -116,6 +135,15 @@ def check_method(
 
     try:
         check_layers(model, settings)
+        if (
+            prior
+            and prior.plugin.needs == "pretrained"
+            and not experiment.model.plugin.is_pretrained
+        ):
+            raise InputError(
+                "the prior is centred on pretrained weights, and the model has none. Choose a "
+                'pretrained model, or the prior "moped", which is centred on the dense network.'
+            )
         chosen = with_learned_scale(prior.plugin if prior else None, settings.fit.learn_scale)
         setup, inputs = FitSetup(settings.fit, chosen, network, info, rows), TrainingInputs()
         with inputs.offered():

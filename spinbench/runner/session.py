@@ -17,7 +17,13 @@ from spinbench.reporting.rows import Row, resolve_row
 from spinbench.runner.listing import list_row, merge_rows
 from spinbench.runner.models import operations_per_row
 from spinbench.runner.plan import Planner, Stage, with_ancestors
-from spinbench.runner.preflight import check_memory, check_method, check_model, check_settings
+from spinbench.runner.preflight import (
+    check_memory,
+    check_method,
+    check_model,
+    check_settings,
+    check_texts,
+)
 from spinbench.store.folder import RunFolder
 from spinbench.store.listing import ListedRow
 from spinbench.store.records import PlannedStage, ScoreResult, SplitRecord
@@ -267,6 +273,9 @@ class Session:
             for experiment in experiments
             for candidate in experiment.candidates or [experiment]
         }
+        if needed and info.is_text:
+            refs = splits_of(first, self._request.limit).values()
+            check_texts(first.model.plugin, map(self.catalog.get, refs), place)
         model = check_model(first, info, place, trains_dense) if needed else None
         for entry in entries.values():
             check_settings(entry.settings, info, place)

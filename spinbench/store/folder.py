@@ -50,6 +50,11 @@ class RunFolder:
     def stage(self, name: str) -> StageFolder:
         return StageFolder(self.path / "stages" / name)
 
+    @property
+    def features(self) -> Path:
+        """What frozen layers computed. Whatever is missing there is computed again."""
+        return self.path / "features"
+
     def parents_of(self, name: str) -> dict[str, str]:
         """The names of a finished stage's parents, by role."""
         return parents_by_record(self.path / "stages", self.stage(name).record())

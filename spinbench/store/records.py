@@ -178,6 +178,7 @@ class DataShape(Record):
     input_shape: tuple[int, ...]
     outputs: int
     as_is: Literal["float32", "int64"] | None = None
+    is_text: bool = False
 
 
 class Training(Record):

@@ -1,5 +1,6 @@
 """Tensors on disk, as safetensors."""
 
+import hashlib
 import json
 import zlib
 from collections.abc import Mapping
@@ -46,6 +47,14 @@ def read_tensors(path: Path) -> tuple[dict[str, dict[str, Tensor]], dict[str, An
         if notes["crc32"] != _crc32(tensors, given):
             raise SafetensorError(f"{path} was altered")
     return groups, notes
+
+
+def checksum_of(tensors: Mapping[str, Tensor]) -> str:
+    hashed = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        hashed.update(f"{name} {tensor.dtype} {(*tensor.shape,)}".encode())
+        hashed.update(tensor.detach().cpu().reshape(-1).view(uint8).numpy().data)
+    return hashed.hexdigest()
 
 
 def _crc32(tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> int:

@@ -10,8 +10,9 @@ from spinbench.contracts.model import Model
 from spinbench.contracts.options import Place
 from spinbench.contracts.pruner import Pruner
 from spinbench.contracts.registry import Choice, Registry, spell_options
-from spinbench.contracts.settings import TABLES, GeneralSettings, Settings
+from spinbench.contracts.settings import TABLES, AugmentSettings, GeneralSettings, Settings
 from spinbench.contracts.task import Task
+from spinbench.errors import InputError
 from spinbench.suite.checkpoint import Checkpoint
 from spinbench.suite.entries import (
     Sparsity,
@@ -36,6 +37,9 @@ from spinbench.suite.levels import (
 from spinbench.suite.protocols import DEFAULTS, FINETUNE_DECAY, PROTOCOLS
 
 DEFAULT_LEVEL = Level(DEFAULTS, Place("the defaults"))
+# A frozen backbone learns nothing from augmented rows, and would have to run again for each.
+_UNAUGMENTED = Level({"augment": dict(AugmentSettings())}, Place("the defaults"))
+_KEPT_STATISTICS = Level({"fit": {"batch_norm": "running"}}, Place("the defaults"))
 
 
 class Benchmark:
@@ -74,6 +78,9 @@ class Benchmark:
             self._recipe(self._task),
             self._recipe(self._model),
         ]
+        is_frozen = _settings([*self._recipes, *written, *flags]).dense.freeze
+        if self._model.plugin.is_pretrained and is_frozen:
+            self._recipes.append(_UNAUGMENTED)
         self._levels = [*self._recipes, *written, *flags]
         self._ood = self._read_ood()
         self._checkpoint = self._find_checkpoint(folder)
@@ -135,7 +142,7 @@ class Benchmark:
         if len(self._defining_flags) < len(self._flags):
             as_written = _settings(self._entry_levels(entries, self._defining_flags))
         networks = set(method.choice.plugin.needs(settings.fit))
-        if prior and prior.choice.plugin.needs:
+        if prior and prior.choice.plugin.needs in ("dense", "pruned"):
             networks.add(prior.choice.plugin.needs)
         sparsity = _sparsity(entries, prunes="pruned" in networks)
         pruner = self._registry.choose("pruner", *self._plugin(levels, "pruner"))
@@ -178,8 +185,13 @@ class Benchmark:
             dense = dict(_settings([*self._recipes, *self._written, *flags]).dense)
             del dense["checkpoint"]
             levels.append(Level({"fit": dense}, method.place))
-        own = [entry.level for entry in entries]
-        return [*levels, self._recipe(method.choice), *self._written, *own, *flags]
+        levels.append(self._recipe(method.choice))
+        written = [*self._written, *(entry.level for entry in entries), *flags]
+        if self._model.plugin.is_pretrained and merged_table([*levels, *written], "fit").get(
+            "layers"
+        ):
+            levels.append(_KEPT_STATISTICS)
+        return [*levels, *written]
 
     def _followed(self, pruner: Choice[Pruner]) -> Choice[Pruner] | None:
         if pruner.plugin.follows_pruner is None:
@@ -228,7 +240,11 @@ class Benchmark:
 
     def _recipe(self, choice: Choice[Any]) -> Level:
         place = Place(f"the recipe of '{choice.name}'")
-        return check_level(choice.plugin.recipe(self._protocol), place)
+        try:
+            recipe = choice.plugin.recipe(self._protocol)
+        except InputError as error:
+            self._place.fail(str(error))
+        return check_level(recipe, place)
 
 
 def _settings(levels: Sequence[Level]) -> Settings:
@@ -237,6 +253,7 @@ def _settings(levels: Sequence[Level]) -> Settings:
     inherited = {key: value for key, value in tables["dense"].items() if key != "checkpoint"}
     inherited["final_lr"] = tables["finetune"]["lr"] / FINETUNE_DECAY
     tables["finetune"] = {**inherited, **tables["finetune"]}
+    tables["prune"].setdefault("layers", tables["fit"].get("layers"))
     others = {
         k: v
         for level in levels

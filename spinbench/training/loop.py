@@ -100,7 +100,7 @@ class Loop:
             nll = objective.validation_nll()
             earlier = [history.epochs[history.kept]["validation_nll"]] if history.epochs else []
             if keeps_best and nll < min(earlier + validated, default=math.inf):
-                best.update({name: value.clone() for name, value in module.state_dict().items()})
+                best.update({name: value.clone() for name, value in self._state(module).items()})
             validated.append(nll)
             return nll > objective.stop_at
 
@@ -126,11 +126,11 @@ class Loop:
             if not keeps_best or validation_nll < history.epochs[history.kept]["validation_nll"]:
                 history.kept = number
             moments = optimizer.state() if optimizer else {}
-            groups = {"module": module.state_dict(), "optimizer": moments, "best": best}
+            groups = {"module": self._state(module), "optimizer": moments, "best": best}
             write_tensors(self.checkpoint, groups, {"history": vars(history)})
             self.on_epoch(history)
         if best:
-            module.load_state_dict(best)
+            module.load_state_dict(module.state_dict() | best)
         return history
 
     def make_step(
@@ -202,6 +202,12 @@ class Loop:
         mean_loss, mean_penalty = (rows @ table / rows.sum()).tolist()
         return mean_loss, mean_penalty, table[0].sum().item()
 
+    def _state(self, module: nn.Module) -> dict[str, Tensor]:
+        """Without a model's frozen weights, which a resumed stage starts from anyway."""
+        frozen = {name for name, p in module.named_parameters() if not p.requires_grad}
+        left_out = _model_names(frozen) if self.batches.settings.freeze else ()
+        return {name: value for name, value in module.state_dict().items() if name not in left_out}
+
     def _steps(self, objective: Objective) -> int:
         return self.batches.settings.epochs * len(self.batches.sizes) * objective.steps_per_batch
 
@@ -217,10 +223,11 @@ class Loop:
             groups, notes = read_tensors(self.checkpoint)
         except (FileNotFoundError, SafetensorError, json.JSONDecodeError, KeyError):
             return History(), {}
-        if _model_names(groups["module"]) != _model_names(module.state_dict()):
+        stored = _model_names(groups["module"])
+        if not _model_names(self._state(module)) <= stored <= _model_names(module.state_dict()):
             # An upgraded library has renamed them, and the optimiser's state goes by position.
             return History(), {}
-        module.load_state_dict(groups["module"])
+        module.load_state_dict(module.state_dict() | groups["module"])
         if optimizer:
             optimizer.load_state(groups.get("optimizer", {}))
         return History(**notes["history"]), groups.get("best", {})

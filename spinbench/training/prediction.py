@@ -33,10 +33,12 @@ class Predictor:
     batch_size: int
     values_per_row: int = 1
     """About how many outputs all the draws give for one row. It sizes the pieces of `over`."""
+    prepared: Callable[[DeviceSplit], DeviceSplit] = lambda split: split
+    """The split as the draws take it. Doing that twice changes nothing more."""
 
     def outputs(self, splits: Sequence[DeviceSplit]) -> list[Tensor]:
         """For each split, all the outputs at once: `(draws, rows, ...)` on the CPU."""
-        sources = [partial(split.in_order, self.batch_size) for split in splits]
+        sources = [partial(self.prepared(split).in_order, self.batch_size) for split in splits]
         return self._one_pass(sources, splits[0].device)
 
     def over(self, splits: Sequence[DeviceSplit]) -> list[SplitDraws]:
@@ -45,6 +47,7 @@ class Predictor:
         Small splits share one pass over the draws. Large ones draw the same weights again for each
         range of rows. Either way, reading a split runs each draw on each row once.
         """
+        splits = list(map(self.prepared, splits))
         rows_per_pass = max(1, _VALUES_PER_PASS // self.values_per_row)
         if rows_per_pass > self.batch_size:
             rows_per_pass -= rows_per_pass % self.batch_size

@@ -28,6 +28,7 @@ class Ensemble(Method):
 
     version = "1"
     takes_prior = False
+    runs_on_features = True
     trains_like_dense = True
     reads = PLAIN_TRAINING_KEYS
 

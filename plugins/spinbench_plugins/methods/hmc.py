@@ -52,6 +52,7 @@ class Hmc(Method):
     version = "2"
     reads = ("epochs", "start", "kl", "kl_weight", "layers")
     fits_output_terms = True
+    runs_on_features = True
 
     chains: Annotated[int, Field(gt=0, le=1000)] = 8
     per_epoch: Annotated[int, Field(ge=8, le=100_000)] = 20

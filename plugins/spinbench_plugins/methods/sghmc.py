@@ -43,6 +43,7 @@ class Sghmc(Method):
     )
 
     fits_output_terms = True
+    runs_on_features = True
 
     chains: Annotated[int, Field(gt=0, le=1000)] = 4
     temperature: PositiveFloat = 1.0
@@ -85,9 +86,14 @@ class Sghmc(Method):
         prior, settings = setup.prior, setup.settings
         assert prior is not None
         # From anywhere else, a chain would spend its warm-up on reaching so narrow a prior.
-        start = prior.needs or ("fresh" if settings.start == "random" else "dense")
+        centre = None if prior.needs == "pretrained" else prior.needs
+        start = centre or ("fresh" if settings.start == "random" else "dense")
         bnn = BayesianNetwork(
-            setup.network(start), prior, layers=settings.layers, freeze=settings.freeze
+            setup.network(start),
+            prior,
+            reference=setup.network(prior.needs) if prior.needs else None,
+            layers=settings.layers,
+            freeze=settings.freeze,
         )
         kept = self._draws_to_keep(LogPosterior(bnn).noise_index + 1)
         chains = Chains(bnn, self.chains, kept, self.temperature)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils import parameters_to_vector
 
-from spinbench import DataInfo, FitSettings, FitSetup, InputError, Method, Trainer
+from spinbench import DataInfo, FitSettings, FitSetup, InputError, Method, Trainer, select_layers
 
 _BYTES = 4
 # How often laplace-torch holds a batch's Jacobian, and the curvature, at the same time.
@@ -23,13 +23,15 @@ _LARGEST_BATCH, _ACTIVATIONS_PER_BATCH = 32, 2**19
 class SubnetworkLaplace(Method):
     """A linearised Laplace approximation over `size` of the dense network's parameters.
 
-    They are those of largest variance under a diagonal approximation, or of largest magnitude.
+    They are those of largest variance under a diagonal approximation, or of largest magnitude,
+    among those of `fit.layers`.
     Daxberger et al., 2021, through laplace-torch.
     """
 
     version = "1"
     takes_prior = False
-    reads = ()
+    reads = ("layers",)
+    runs_on_features = True
 
     size: PositiveInt = 1000
     selection: Literal["variance", "magnitude"] = "variance"
@@ -44,22 +46,28 @@ class SubnetworkLaplace(Method):
             raise InputError("it needs the extra 'laplace'. Run: pip install 'laplace-torch>=0.3'")
         if setup.data.kind == "segmentation":
             raise InputError("it needs a Jacobian for every output, so not for pixels. Remove it.")
-        self._batch_size(setup.network("dense"), setup.data)
+        self._batch_size(_unfrozen_in(setup.network("dense"), setup.settings.layers), setup.data)
 
     def build(self, setup: FitSetup) -> nn.Module:
-        return Linearized(setup.network("dense").eval(), self.size)
+        return Linearized(
+            _unfrozen_in(setup.network("dense").eval(), setup.settings.layers), self.size
+        )
 
     def fit(self, module: nn.Module, setup: FitSetup, trainer: Trainer) -> None:
         # laplace-torch warns about how to call its own predictive, which is not used.
         with warnings.catch_warnings(action="ignore"):
-            self._fit(cast(Linearized, module), setup.data, trainer)
+            self._fit(cast(Linearized, module), setup, trainer)
 
-    def _fit(self, linearized: Linearized, data: DataInfo, trainer: Trainer) -> None:
+    def _fit(self, linearized: Linearized, setup: FitSetup, trainer: Trainer) -> None:
         from laplace import DiagLaplace, FullSubnetLaplace
         from laplace.curvature import GGNInterface
 
-        network, regression = linearized.network.requires_grad_(False), data.kind == "regression"
-        eligible = [parameter.requires_grad_() for parameter in linearized.eligible().values()]
+        network, data = _unfrozen_in(linearized.network, setup.settings.layers), setup.data
+        regression, parameters = data.kind == "regression", linearized.eligible().values()
+        eligible = [parameter for parameter in parameters if parameter.requires_grad]
+        places = torch.cat(
+            [torch.full((p.numel(),), p.requires_grad) for p in parameters]
+        ).nonzero()
         loader = _Loader(trainer, self._batch_size(network, data), regression)
         noise = network(next(iter(loader))[0])[0, 1].item() if regression else 1.0
         model = _Means(network) if regression else network
@@ -71,14 +79,16 @@ class SubnetworkLaplace(Method):
             diagonal = DiagLaplace(model, **options)
             diagonal.fit(loader)
             scores = -diagonal.H
-        chosen = scores.argsort(descending=True, stable=True)[: len(linearized.chosen)]
+        chosen = scores.argsort(descending=True, stable=True)[: self.size]
         laplace = FullSubnetLaplace(model, subnetwork_indices=chosen.cpu(), **options)
         laplace.fit(loader)
         if self.prior_precision == "evidence":
             laplace.optimize_prior_precision("glm", "marglik", prior_structure="scalar")
         else:
             laplace.prior_precision = self.prior_precision
-        linearized.hold(chosen, laplace.H.detach() / noise**2, float(laplace.prior_precision))
+        linearized.hold(
+            places[chosen.cpu(), 0], laplace.H.detach() / noise**2, float(laplace.prior_precision)
+        )
 
     def draws(self, module: nn.Module, count: int) -> Iterator[Callable[[Tensor], Tensor]]:
         for _ in range(count):
@@ -92,7 +102,9 @@ class SubnetworkLaplace(Method):
 
         So time and memory grow with the square of the batch, and a large network takes one row.
         """
-        parameters = sum(parameter.numel() for parameter in network.parameters())
+        parameters = sum(
+            parameter.numel() for parameter in network.parameters() if parameter.requires_grad
+        )
         activations = _activations(network, data)
         curvature = _CURVATURE_COPIES * min(self.size, parameters) ** 2 * _BYTES / 1e9
 
@@ -109,6 +121,15 @@ class SubnetworkLaplace(Method):
             f"Jacobian. Raise its memory_gb from {self.memory_gb:g}, lower its size, or choose a "
             "smaller model."
         )
+
+
+def _unfrozen_in(network: nn.Module, layers: list[str] | None) -> nn.Module:
+    """The network, in which only the parameters to choose among want a gradient."""
+    network.requires_grad_(False)
+    for layer in select_layers(network, layers) if layers else [network]:
+        for parameter in layer.parameters():
+            parameter.requires_grad_(parameter.dim() > 0)
+    return network
 
 
 def _activations(network: nn.Module, data: DataInfo) -> int:
@@ -157,12 +178,12 @@ class Linearized(nn.Module):
     def __init__(self, network: nn.Module, size: int) -> None:
         super().__init__()
         self.network = network
-        size = min(size, sum(parameter.numel() for parameter in self.eligible().values()))
+        size = min(size, sum(p.numel() for p in self.eligible().values() if p.requires_grad))
         self.register_buffer("chosen", torch.arange(size))
         self.register_buffer("scale", torch.zeros(size, size))
         self.register_buffer("prior_precision", torch.ones(()))
         register: Callable[..., object] = self.register_load_state_dict_pre_hook
-        register(_refuse_other_names)
+        register(_fit_to_stored)
 
     def eligible(self) -> dict[str, Tensor]:
         """All but scalars, such as the noise of a regression. `chosen` counts through these."""
@@ -180,14 +201,13 @@ class Linearized(nn.Module):
 
     def draw(self) -> Callable[[Tensor], Tensor]:
         parameters = self.eligible()
-        sizes = [parameter.numel() for parameter in parameters.values()]
-        flat = self.scale.new_zeros(sum(sizes))
-        flat[self.chosen] = self.scale @ torch.randn_like(self.scale[0])
-        shifts = {
-            name: part.view_as(parameter)
-            for (name, parameter), part in zip(parameters.items(), flat.split(sizes), strict=True)
-        }
-        return partial(self._shifted, {name: p.detach() for name, p in parameters.items()}, shifts)
+        drawn, shifts, start = self.scale @ torch.randn_like(self.scale[0]), {}, 0
+        for name, parameter in parameters.items():
+            places, start = self.chosen - start, start + parameter.numel()
+            if (is_here := (places >= 0) & (places < parameter.numel())).any():
+                shifts[name] = parameter.new_zeros(parameter.shape)
+                shifts[name].view(-1)[places[is_here]] = drawn[is_here]
+        return partial(self._shifted, {name: parameters[name].detach() for name in shifts}, shifts)
 
     def _shifted(
         self, parameters: dict[str, Tensor], shifts: dict[str, Tensor], inputs: Tensor
@@ -204,7 +224,7 @@ class Linearized(nn.Module):
         return total
 
 
-def _refuse_other_names(
+def _fit_to_stored(
     module: Linearized, stored: Mapping[str, Tensor], prefix: str, *_: object
 ) -> None:
     """`chosen` counts through the parameters, whose order a library may change with their names."""
@@ -213,3 +233,5 @@ def _refuse_other_names(
             "subnetwork-laplace: the fit was stored when the model's parameters had other names. "
             "Install the version of its library that the run used, or run it in a new folder."
         )
+    for name in ("chosen", "scale"):
+        setattr(module, name, module.get_buffer(name).new_empty(stored[prefix + name].shape))

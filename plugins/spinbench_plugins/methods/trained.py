@@ -12,6 +12,7 @@ class Dense(Method):
 
     version = "1"
     takes_prior = False
+    runs_on_features = True
     reads = ()
 
     def needs(self, settings: FitSettings) -> Collection[str]:
@@ -26,6 +27,7 @@ class Sparse(Method):
 
     version = "1"
     takes_prior = False
+    runs_on_features = True
     reads = ()
 
     def needs(self, settings: FitSettings) -> Collection[str]:

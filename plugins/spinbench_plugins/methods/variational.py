@@ -18,6 +18,7 @@ class Variational:
     """A method's steps for minimising the NLL plus the KL. It is mixed into a `Method`."""
 
     fits_output_terms: ClassVar[bool] = True
+    runs_on_features: ClassVar[bool] = True
 
     def needs(self, settings: FitSettings) -> Collection[str]:
         return ("dense",) if settings.start == "dense" else ()

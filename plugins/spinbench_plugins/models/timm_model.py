@@ -3,6 +3,7 @@
 import difflib
 import math
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import torch
@@ -15,14 +16,26 @@ from spinbench_plugins.models.convolutional import image_shape
 class Timm(Model):
     """Any timm model by name, from scratch or from its pretrained weights."""
 
-    version = "1"
+    version = "2"
 
     architecture: str
     pretrained: bool = False
 
+    @property
+    def is_pretrained(self) -> bool:
+        return self.pretrained
+
     def recipe(self, protocol: str) -> Mapping[str, Any]:
-        # A rate meant for training from scratch would wipe out what was pretrained.
-        return {"dense": {"lr": 0.01}} if self.pretrained else {}
+        if not self.pretrained:
+            return {}
+        config = _pretrained_config(self.architecture)
+        inputs = {key: list(config[key]) for key in ("mean", "std")}
+        return {
+            "inputs": {"resize": config["input_size"][-1], **inputs},
+            # A rate meant for training from scratch would wipe out what was pretrained.
+            "dense": {"lr": 0.01},
+            "fit": {"batch_norm": "running"},
+        }
 
     def build(self, data: DataInfo) -> nn.Module:
         model = create(self.architecture, data)
@@ -60,19 +73,38 @@ def create(architecture: str, data: DataInfo, **options: Any) -> nn.Module:
     import timm
 
     channels, height, width = image_shape(data, architecture)
+    options |= {"in_chans": channels, "num_classes": data.outputs}
+    if _pretrained_config(architecture).get("fixed_input_size"):
+        options["img_size"] = height if height == width else (height, width)
+    model: nn.Module = timm.create_model(architecture, **options)
+    return model
+
+
+@cache
+def _pretrained_config(architecture: str) -> Mapping[str, Any]:
+    """What timm knows of how the weights were trained, such as `input_size`, `mean` and `std`."""
+    import timm
+
+    source, name = timm.models.parse_model_name(architecture)
+    if source == "hf-hub":
+        try:
+            config = timm.models.load_model_config_from_hf(name)[0]
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0][:120]
+            raise InputError(
+                f"cannot get '{architecture}' ({reason}). Check the name and the connection."
+            ) from error
+        return {**timm.models.PretrainedCfg().to_dict(), **config}
     if not timm.is_model(architecture):
         nearest = difflib.get_close_matches(architecture, timm.list_models(), n=1)
         hint = f"Did you mean '{nearest[0]}'?" if nearest else "See timm.list_models()."
         raise InputError(f"timm has no architecture '{architecture}'. {hint}")
-    options |= {"in_chans": channels, "num_classes": data.outputs}
     try:
-        config = timm.get_pretrained_cfg(architecture)
+        return dict(
+            (timm.get_pretrained_cfg(architecture) or timm.models.PretrainedCfg()).to_dict()
+        )
     except RuntimeError as error:
         raise InputError(f"{error} See timm.list_pretrained().") from error
-    if config and config.fixed_input_size:
-        options["img_size"] = height if height == width else (height, width)
-    model: nn.Module = timm.create_model(architecture, **options)
-    return model
 
 
 class Resnet18(Model):

@@ -36,6 +36,8 @@ class Layout:
     data_labels: Collection[str] | None = None
     """For a table to predict for: the texts, in lower case, that training took as data."""
     skips_summary: bool = True
+    has_footnotes: bool = True
+    """False for free text to predict for, which nothing tells from a footnote."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def find_table(grid: Grid, layout: Layout, path: Path) -> RawTable:
     counts, extents = _filled_cells(grid)
     # Titles, comments and footnotes fill a single cell, or fewer than the rows of data do.
     is_wide = counts > 1
-    if not is_wide.any():
+    if not (is_wide.any() and layout.has_footnotes):
         # A table to predict for may have a single column.
         is_wide = counts > 0
     if layout.data_labels is not None:

@@ -35,7 +35,7 @@ _log = logging.getLogger("spinbench")
 
 
 @dataclass(frozen=True)
-class _ParsedTable:
+class ParsedTable:
     """A file as the task understood it, from which both splits are cut."""
 
     table: RawTable
@@ -46,7 +46,7 @@ class _ParsedTable:
 
 
 # The table last parsed, by the task's options and version, the path and the file's digest.
-_last_parsed: dict[tuple[str, bool, Path, str], _ParsedTable] = {}
+_last_parsed: dict[tuple[str, bool, Path, str], ParsedTable] = {}
 
 
 def _is_unset(value: object) -> bool:
@@ -91,7 +91,7 @@ class Table(Task):
         encoding, target = parsed.encoding, parsed.columns[parsed.encoding.target]
         rows, is_training = self._labelled_rows(split, target, parsed.groups), split == "train"
         return Split(
-            encode(encoding, parsed.columns, rows),
+            self._inputs(encoding, parsed.columns, rows),
             _targets(encoding, target, rows, path),
             classes=None if encoding.classes is None else len(encoding.classes),
             feature_names=encoding.feature_names,
@@ -122,11 +122,19 @@ class Table(Task):
             notes.append(f"Skipped as titles, footnotes or totals: {table.line_word} {lines}.")
         for note in notes:
             _log.warning("%s: %s", path, note)
+        return inputs, self._identity(encoding, table)
+
+    def _inputs(
+        self, encoding: TableEncoding, columns: Mapping[str, Column], rows: NDArray[Any]
+    ) -> NDArray[Any]:
+        return encode(encoding, columns, rows)
+
+    def _identity(self, encoding: TableEncoding, table: RawTable) -> dict[str, Sequence[Any]]:
         carried = {
             "input_line" if name == "line" else name: cells.tolist()
-            for name, cells in carried_columns(encoding, table, rows).items()
+            for name, cells in carried_columns(encoding, table, np.arange(len(table.lines))).items()
         }
-        return inputs, {"line": table.lines.tolist(), **carried}
+        return {"line": table.lines.tolist(), **carried}
 
     def _read_new(self, path: Path, encoding: TableEncoding) -> RawTable:
         """By the first layout that gives every feature. If none does, the plainest one's error."""
@@ -154,7 +162,7 @@ class Table(Task):
                     names = [column.name for column in encoding.columns]
                     yield Layout(header, line, separator, sheet, names, encoding.data_labels)
 
-    def _parsed(self, path: Path, as_version_1: bool) -> _ParsedTable:
+    def _parsed(self, path: Path, as_version_1: bool) -> ParsedTable:
         if not path.is_file():
             return self._parse(path, as_version_1)
         with path.open("rb") as file:
@@ -164,7 +172,7 @@ class Table(Task):
             _last_parsed[key] = self._parse(path, as_version_1)
         return _last_parsed[key]
 
-    def _parse(self, path: Path, as_version_1: bool) -> _ParsedTable:
+    def _parse(self, path: Path, as_version_1: bool) -> ParsedTable:
         layout = Layout(self.header, self.header_line, self.separator, self.sheet, [self.target])
         table = read_table(path, replace(layout, skips_summary=self.totals != "keep"))
         target = column_called(self.target, table)
@@ -199,7 +207,7 @@ class Table(Task):
         if classes and columns[target].kind == "number" and not self.kind:
             description += f' If {target} is a quantity, set kind = "regression".'
         notes = (description, *find_warnings(table, columns, encoding, training))
-        return _ParsedTable(table, columns, groups, encoding, tuple(f"{path}: {n}" for n in notes))
+        return ParsedTable(table, columns, groups, encoding, tuple(f"{path}: {n}" for n in notes))
 
     def _without_totals(
         self, table: RawTable, target: str, as_version_1: bool

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from spinbench import DataInfo, DataSize, DataSource, InputError, LazyArray, Split, Task
 from spinbench_plugins.tasks.hub import HubSet, find_parquet, read_parquet
 from spinbench_plugins.tasks.images import Labelled, class_names, lazy_images, read_class_folders
+from spinbench_plugins.tasks.splitting import FewRows
 
 Decoded = tuple[NDArray[Any] | LazyArray, NDArray[Any]]
 
 CROP_AND_FLIP = {"crop": 4, "flip": True}
 
 
-class PublishedImages(Task):
+class PublishedImages(FewRows, Task):
     """A published set of labelled images, which users have in several layouts.
 
     It reads the publisher's own files, else Parquet files, else a folder for each class. Without
@@ -41,12 +42,14 @@ class PublishedImages(Task):
 
     def expected_size(self) -> DataSize | None:
         info = DataInfo("classification", self.shape, self.classes)
-        return DataSize(info, self.rows["train"], self.rows["test"])
+        train = min(self.rows["train"], (self.shots or self.rows["train"]) * self.classes)
+        return DataSize(info, train, self.test_rows or self.rows["test"])
 
     def load(self, split: str, source: DataSource) -> Split:
         original = source.folder and self.read_original(source.folder, split)
         images, labels = original or self._decoded(self._read_common(split, source))
-        return Split(images, labels, self.classes, partial=len(labels) < self.rows[split])
+        whole = Split(images, labels, self.classes, partial=len(labels) < self.rows[split])
+        return self.fewer(split, whole)
 
     @abstractmethod
     def read_original(self, folder: Path, split: str) -> Decoded | None:

@@ -1,5 +1,6 @@
 """Splits of our own: a test split for data that come without one, and a share for each seed."""
 
+import hashlib
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
@@ -122,3 +123,27 @@ def _distinct_rows(task: SeedShares, folder: Path | None, cache: Path) -> Split:
     rows = np.random.RandomState(0).permutation(rows)
     partial = any(part.partial for part in parts)
     return replace(parts[0], inputs=inputs[rows], targets=targets[rows], partial=partial)
+
+
+class FewRows(BaseModel):
+    """The options of a task that can do with fewer rows, whatever the order of its files.
+
+    It keeps `shots` training rows of each class, of which the validation rows are a part, and
+    `test_rows` of the test split.
+    """
+
+    shots: int | None = Field(default=None, gt=0, exclude_if=lambda count: count is None)
+    test_rows: int | None = Field(default=None, gt=0, exclude_if=lambda count: count is None)
+
+    def fewer(self, split: str, whole: Split) -> Split:
+        if not (self.shots if split == "train" else self.test_rows):
+            return whole
+        inputs, targets = np.asarray(whole.inputs), np.asarray(whole.targets)
+        contents = (row.encode() if isinstance(row, str) else row.tobytes() for row in inputs)
+        rows = np.argsort([hashlib.sha256(content).hexdigest() for content in contents])
+        if split == "train":
+            kept = [rows[targets[rows] == label][: self.shots] for label in np.unique(targets)]
+            rows = np.concatenate(kept)
+        else:
+            rows = rows[: self.test_rows]
+        return replace(whole, inputs=inputs[rows], targets=targets[rows])
