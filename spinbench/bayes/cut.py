@@ -41,7 +41,8 @@ def find_cut(model: nn.Module, varying: set[nn.Module]) -> Cut | None:
     graph, in_training = (_Tracer(varying).trace(_Called(model.train(on))) for on in (False, True))
     if str(graph) != str(in_training):
         return None
-    nodes, live, last, has_weights = list(graph.nodes), set(), None, False
+    nodes, last, has_weights = list(graph.nodes), None, False
+    live: set[fx.Node] = set()
     for number, node in enumerate(nodes):
         if node.op in ("call_module", "get_attr"):
             path = node.target if node.op == "call_module" else node.target.rpartition(".")[0]

@@ -82,7 +82,7 @@ class TaskNetwork(nn.Module):
         """What the front of `cut` computes. They get further axes, which tell them from inputs."""
         assert self.cut
         found = self._at_its_precision(partial(self.cut.front, self.model), self.for_model(inputs))
-        return found.unflatten(0, (len(inputs), *[1] * len(self.info.input_shape)))
+        return found.reshape(len(found), *[1] * len(self.info.input_shape), *found.shape[1:])
 
     def are_features(self, shape: Sequence[int]) -> bool:
         return len(shape) > 1 + len(self.info.input_shape)

@@ -6,8 +6,11 @@ from spinbench.contracts.registry import Registry
 
 ROOT = Path(__file__).resolve().parents[2]
 PRIORS = [
-    name for name in Registry().names("prior") if Registry().origins("prior", name) == ["spinbench"]
+    name
+    for name in Registry().names("prior")
+    if Registry().origins("prior", name) == ["spinbench"] and name != "pretrained"
 ]
+"""The built-in ones that suit any model. test_pretrained.py has the other."""
 WEIGHT_PRIORS = [name for name in PRIORS if name not in ("emp-cov", "dirclip")]
 """Those that need neither inputs nor outputs. test_scale_and_data.py has the others."""
 

@@ -73,7 +73,7 @@ class Samples(nn.Module):
             self.posterior.for_each(of, part) if at_once > 1 else of(part[0])[None]
             for part in points.flatten(0, 1).split(at_once)
         ]
-        values = torch.cat(parts).cpu().unflatten(0, points.shape[:2])
+        values: Tensor = torch.cat(parts).cpu().unflatten(0, points.shape[:2])
         # Ranks would count a chance of 1e-9 against 1e-12 as much as 0.3 against 0.6.
         is_open = (values.mean((0, 1)) - 0.5).abs() < 0.5 - _SETTLED_CHANCE
         if data.kind == "regression" or not is_open.any():

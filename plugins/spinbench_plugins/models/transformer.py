@@ -37,10 +37,11 @@ class Transformer(Model):
         return True
 
     def recipe(self, protocol: str) -> Mapping[str, Any]:
-        head = {"layers": ["head"], "freeze": True, "batch_size": 32, "optimizer": "adam"}
+        adam = {"optimizer": "adam", "lr": 0.01, "final_lr": 0.0, "batch_size": 32}
+        head = {"layers": ["head"], "freeze": True, **adam}
         return {
-            "dense": {**head, "lr": 0.01, "final_lr": 0.0, "epochs": 30},
-            "fit": {**head, "lr": 0.01, "final_lr": 0.0, "epochs": 60, "start": "dense"},
+            "dense": {**head, "epochs": 30, "weight_decay": 0.001, "keep": "last"},
+            "fit": {**head, "epochs": 60, "scale_lr": 0.05, "start": "dense"},
         }
 
     def build(self, data: DataInfo) -> nn.Module:
@@ -128,23 +129,34 @@ def _longest(ids: Tensor) -> int:
 
 def _states_before(path: str, first: int, network: TextNetwork, ids: Tensor) -> Tensor:
     """What block `first` reads. A last channel says which positions hold a token."""
-    seen: list[Tensor] = []
-    block = network.get_submodule(f"{path}.{first}")
-    with block.register_forward_pre_hook(lambda _, args: seen.append(args[0])):
+    seen: list[Any] = []
+    with (
+        _with_blocks(network, path, slice(first)) as blocks,
+        blocks[-1].register_forward_hook(lambda _, __, outputs: seen.append(outputs)),
+    ):
         network.pooled(ids)
-    states = F.pad(seen[0], (0, 0, 0, ids.shape[1] - seen[0].shape[1]))
-    return torch.cat([states, (ids >= 0)[..., None]], 2)
+    hidden = seen[0] if isinstance(seen[0], Tensor) else seen[0][0]
+    hidden = F.pad(hidden, (0, 0, 0, ids.shape[1] - hidden.shape[1]))
+    return torch.cat([hidden, (ids >= 0)[..., None]], 2)
 
 
 def _outputs_from(path: str, first: int, network: TextNetwork, states: Tensor) -> Tensor:
     """The encoder's own code runs, on stand-in tokens and without its earlier blocks."""
     ids = states[..., -1].long() - 1
     hidden = states[:, : _longest(ids), :-1]
+    with (
+        _with_blocks(network, path, slice(first, None)) as blocks,
+        blocks[0].register_forward_pre_hook(lambda _, args: (hidden, *args[1:])),
+    ):
+        return network.forward(ids)
+
+
+@contextmanager
+def _with_blocks(network: TextNetwork, path: str, kept: slice) -> Iterator[Any]:
     blocks: Any = network.get_submodule(path)
-    network.set_submodule(path, blocks[first:])
+    network.set_submodule(path, blocks[kept])
     try:
-        with blocks[first].register_forward_pre_hook(lambda _, args: (hidden, *args[1:])):
-            return network.forward(ids)
+        yield blocks[kept]
     finally:
         network.set_submodule(path, blocks)
 
@@ -176,10 +188,8 @@ def _read_files(repository: str) -> _Files:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         # Where sentence-transformers keeps them.
-        pooling, sentences = (
-            json.loads(file.read_bytes()) if file.is_file() else {}
-            for file in (folder / "1_Pooling/config.json", folder / "sentence_bert_config.json")
-        )
+        pooling = _settings_in(folder / "1_Pooling/config.json")
+        sentences = _settings_in(folder / "sentence_bert_config.json")
     if config.is_encoder_decoder:
         raise InputError(f"'{repository}' is an encoder with a decoder. Choose a plain encoder.")
     if len(tokenizer) <= len(tokenizer.all_special_ids):
@@ -190,6 +200,10 @@ def _read_files(repository: str) -> _Files:
     positions = getattr(config, "max_position_embeddings", limit)
     mode = pooling.get("pooling_mode") or " and ".join(modes) or "mean"
     return _Files(config, tokenizer, mode, limit if limit <= positions else positions - 2)
+
+
+def _settings_in(file: Path) -> dict[str, Any]:
+    return dict(json.loads(file.read_bytes())) if file.is_file() else {}
 
 
 def _located(repository: str) -> str:

@@ -16,7 +16,7 @@ class Pretrained(Prior):
     needs = "pretrained"
 
     std: Scale = "fan-in"
-    head_std: Scale = 1.0
+    head_std: Scale = 0.1
 
     def setup(self, weights: Weights) -> State:
         layers = [tensor.name.rpartition(".")[0] for tensor in weights]
