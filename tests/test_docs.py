@@ -1,11 +1,13 @@
 """Each page's examples, run in order in one folder, with training cut short."""
 
+import json
 import re
 import runpy
 import shlex
 import subprocess
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from spinbench.contracts.registry import KINDS, Registry
@@ -41,6 +43,9 @@ def test_the_examples_run(page, cli, contest_data, monkeypatch):
     monkeypatch.setenv("SPINBENCH_DATA", str(contest_data))
     Path("data").symlink_to(contest_data)
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    queries = json.loads((contest_data / "clinc150/data_small.json").read_text())["train"][:100]
+    pd.DataFrame(queries, columns=["message", "team"]).to_csv("tickets.csv")
+    Path("new.csv").write_text("message\nwhere is my card\n")
     namespace = {}
     for language, text in blocks(page):
         if named := re.match(r"[#%] (\w+\.(py|toml|tex))\n", text):
@@ -86,6 +91,8 @@ def run_command(cli, monkeypatch, program, *arguments):
         expanded = [str(next(Path().glob(word))) if "*" in word else word for word in arguments]
         if arguments[0] == "run" and arguments[1] in ("contest", "convergence"):
             expanded += ["--set", f'methods=[{SHORT_HMC}, "mean-field"]', "--jobs", "1"]
+        if arguments[:2] == ("run", "tickets.toml"):
+            expanded += ["--set", 'baselines=[{ name = "ensemble", members = 1 }]']
         cli(*expanded, *SHORT.get(arguments[0], "").split())
 
 

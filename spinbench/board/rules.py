@@ -108,6 +108,12 @@ def _sampled_scales_with_a_bias(entry: "Entry") -> bool:
     return entry.plugins.method.name == "sghmc" and prior in ("ard", "horseshoe")
 
 
+def _was_pretrained_or_partly_bayesian(entry: "Entry") -> bool:
+    is_partial = bool(entry.settings.fit.layers)
+    looks_at_layers = entry.plugins.pruner or entry.plugins.method.name == "subnetwork-laplace"
+    return bool(entry.plugins.model.options.get("pretrained") or (is_partial and looks_at_layers))
+
+
 CORRECTIONS = (
     Correction(2, "Pruned networks are now fine-tuned as SPIN's authors do it.", _was_fine_tuned),
     Correction(
@@ -120,5 +126,10 @@ CORRECTIONS = (
     Correction(2, "Repeated rows now stay on one side of a split.", _split_its_own_files),
     Correction(
         3, "SGHMC no longer holds a prior's scales at large values.", _sampled_scales_with_a_bias
+    ),
+    Correction(
+        3,
+        "Pretrained networks keep their preprocessing, and only Bayesian layers are pruned.",
+        _was_pretrained_or_partly_bayesian,
     ),
 )

@@ -9,6 +9,7 @@ TASKS = {
     "cifar10": "CIFAR-10",
     "cifar100": "CIFAR-100",
     "cityscapes": "Cityscapes",
+    "clinc150": "CLINC150",
     "digits": "Digits",
     "fashion-mnist": "Fashion-MNIST",
     "mnist": "MNIST",
@@ -26,6 +27,7 @@ MODELS = {
     "mobilenet-v2": "MobileNet-v2",
     "resnet18": "ResNet-18",
     "resnet20": "ResNet-20",
+    "transformer": "a pretrained text encoder",
     "unet": "U-Net",
     "vit": "a vision transformer",
 }
@@ -38,6 +40,7 @@ PRIORS = {
     "horseshoe": "Horseshoe",
     "laplace": "Laplace",
     "moped": "MOPED",
+    "pretrained": "Centred on pretrained weights",
     "regularized-horseshoe": "Regularised horseshoe",
     "scale-mixture": "Scale mixture",
     "spike-and-slab": "Spike-and-slab",

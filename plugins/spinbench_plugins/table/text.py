@@ -23,6 +23,7 @@ from spinbench_plugins.table.grid import Layout, RawTable
 from spinbench_plugins.table.task import ParsedTable, Table
 from spinbench_plugins.tasks.splitting import equal_rows
 
+_NO_SEPARATOR = "\x1f"
 _log = logging.getLogger("spinbench")
 
 
@@ -54,7 +55,9 @@ class Text(Table):
         return self._inputs(encoding, {"text": texts}, rows), self._identity(encoding, table)
 
     def _layouts(self, encoding: TableEncoding) -> Iterator[Layout]:
-        for layout in super()._layouts(encoding):
+        layouts = list(super()._layouts(encoding))
+        # A file of texts alone may have commas without quotes.
+        for layout in (*layouts, replace(layouts[0], separator=_NO_SEPARATOR)):
             yield replace(layout, skips_summary=False, has_footnotes=False)
 
     def _inputs(

@@ -125,6 +125,9 @@ def test_from_a_table_of_messages_to_predictions(cli, tickets, caplog):
     found = list(csv.DictReader(io.StringIO(outcome.out)))
     assert [each["message"] for each in found[1:]] == ["NA", "is it raining", "Total"]
     assert [found[0]["prediction"], found[2]["prediction"]] == ["timer", "weather"]
+    Path("lines.txt").write_text('message\nrain, or sun\n"one, two"\n')
+    lines = csv.DictReader(io.StringIO(cli("predict", "out", "lines.txt").out))
+    assert [each["message"] for each in lines] == ["rain, or sun", "one, two"]
     logits = spinbench.load("out").sample(["is it raining"], 20)
     assert logits.softmax(2).mean(0)[0, 2] == pytest.approx(float(found[2]["p_weather"]), abs=1e-4)
 
