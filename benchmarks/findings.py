@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from spinbench.board import rules
+from spinbench.board.contest import Gain, contenders
 from spinbench.board.entry import Entry, Run
 from spinbench.board.folder import read_board
 from spinbench.board.published import reported_figure
@@ -182,6 +184,21 @@ def by_task(entries: Sequence[Entry], options: Sequence[str], metric: str) -> Ro
     return [[*options, *(f"`{label}`" for label in labels)], *body]
 
 
+def verdicts(entries: Sequence[Entry], under: str) -> Rows:
+    """The contest's gains under one method. Those that are `better` or `worse` are bold."""
+
+    def cell(gain: Gain) -> str:
+        marks = {"better": "**{}**", "worse": "**{}**", "unconverged": "{}†"}
+        return marks.get(gain.verdict, "{}").format(gain)
+
+    body = [
+        [f"`{one.label}`", f"`{overall.verdict}`", *map(cell, (overall, *one.gains.values()))]
+        for one in contenders(entries)
+        if one.method == under and not one.is_reference and (overall := one.overall)
+    ]
+    return [["Entry", "Verdict", "Overall", *rules.CONTEST_TASKS], *body]
+
+
 def _selected(entries: Sequence[Entry], arguments: dict[str, Any]) -> list[Entry]:
     """The entries that a table's arguments select. Those arguments are taken out."""
     suites, labels = arguments.pop("suites"), arguments.pop("labels", "")
@@ -204,7 +221,7 @@ def filled(page: str, entries: Sequence[Entry]) -> str:
     def table(found: re.Match[str]) -> str:
         arguments = tomllib.loads(f"table = {found[2]}")["table"]
         chosen = _selected(entries, arguments)
-        layouts = {"options": by_task, "per": across, "rivals": duels}
+        layouts = {"options": by_task, "per": across, "rivals": duels, "under": verdicts}
         layout = next((layouts[key] for key in layouts if key in arguments), comparison)
         # Rows that are not shown still count in the correction for many comparisons.
         shown = arguments.pop("shown", "")

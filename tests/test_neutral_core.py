@@ -11,8 +11,8 @@ DEFAULTS = {
     "board/rules.py",
     "reporting/names.py",
 }
-# Also the names of a stage, a table of settings, and a start.
-ORDINARY_WORDS = {"dense", "random"}
+# Also the names of a stage, a table of settings, a start, and a network that a prior `needs`.
+ORDINARY_WORDS = {"dense", "random", "pretrained"}
 
 
 def constants(source):

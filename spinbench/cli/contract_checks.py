@@ -113,7 +113,7 @@ def task_checks(task: Task, source: DataSource) -> Checks:
 
 
 def _row_hashes(split: Split) -> Iterator[int]:
-    return (hash(row.tobytes()) for chunk in splits.chunks(split.inputs) for row in chunk)
+    return (hash(splits.content_of(row)) for chunk in splits.chunks(split.inputs) for row in chunk)
 
 
 def method_checks(session: Session) -> Checks:

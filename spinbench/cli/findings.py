@@ -56,7 +56,8 @@ def require(condition: object, reason: str) -> None:
 
 def keeps_dtype(module: nn.Module, inputs: Tensor, compute: Computation) -> None:
     for dtype in (torch.float32, torch.float64):
-        for result in compute(module.to(dtype), inputs.to(dtype)):
+        given = inputs.to(dtype) if inputs.is_floating_point() else inputs
+        for result in compute(module.to(dtype), given):
             require(
                 result.dtype == dtype,
                 f"weights of {dtype} gave a result of {result.dtype}. Convert nothing, and make "

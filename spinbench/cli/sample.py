@@ -46,7 +46,7 @@ class ConformanceTokens(Model):
         return True
 
     def tokenize(self, texts: Sequence[str]) -> tuple[Sequence[Sequence[int]], int]:
-        return [text.encode()[:_BUCKETS] for text in texts], 0
+        return [list(text.encode()) for text in texts], 0
 
     def build(self, data: DataInfo) -> nn.Module:
         return _Buckets(nn.Linear(_BUCKETS, data.outputs))

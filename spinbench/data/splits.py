@@ -66,7 +66,7 @@ def content_order(split: Split) -> RowNumbers:
     """The row numbers, sorted by a digest of each row's input and then of its target."""
 
     def digests(rows: Rows) -> list[bytes]:
-        return [hashlib.sha256(_content(row)).digest() for chunk in chunks(rows) for row in chunk]
+        return [hashlib.sha256(content_of(row)).digest() for chunk in chunks(rows) for row in chunk]
 
     keys = list(zip(digests(split.inputs), digests(split.targets), strict=True))
     return np.array(sorted(range(len(keys)), key=keys.__getitem__))
@@ -164,7 +164,7 @@ def fingerprint(split: Split, name: str, *, labelled: bool = True) -> str:
     hashed = hashlib.sha256(json.dumps(header).encode())
     for chunk in chunks(split.inputs):
         check_inputs(chunk, split.as_is, name)
-        hashed.update(_content(chunk))
+        hashed.update(content_of(chunk))
     if labelled:
         for chunk in chunks(split.targets):
             check_targets(chunk, split.classes, name)
@@ -172,7 +172,7 @@ def fingerprint(split: Split, name: str, *, labelled: bool = True) -> str:
     return hashed.hexdigest()
 
 
-def _content(array: NDArray[Any]) -> bytes:
+def content_of(array: NDArray[Any]) -> bytes:
     return json.dumps(array.tolist()).encode() if array.dtype == object else array.tobytes()
 
 

@@ -24,6 +24,7 @@ BUILT_IN = [
 OPTIONS = {
     "timm": {"architecture": "resnet10t"},
     "table": {"path": "rows.csv", "target": "y"},
+    "text": {"path": "rows.csv", "column": "x", "target": "y"},
     "uci": {"dataset": "yacht"},
     "camvid": {"size": [64, 64]},
     "image-folder": {"path": "pictures"},
@@ -32,6 +33,9 @@ OPTIONS = {
 MADE_UP = {
     "table": lambda: Path("rows.csv").write_text(
         "x,y\n" + "".join(f"{n},{n / 7}\n" for n in range(60))
+    ),
+    "text": lambda: Path("rows.csv").write_text(
+        "x,y\n" + "".join(f"text {n},{n / 7}\n" for n in range(60))
     ),
     "svhn": lambda: write_svhn("data/svhn"),
     "cityscapes": lambda: write_cityscapes("data/cityscapes"),
