@@ -12,6 +12,9 @@ from torch import nn
 from spinbench import DataInfo, InputError, Model
 from spinbench_plugins.models.convolutional import image_shape
 
+# A run builds its model very often, and trying an input may cost more than a head's whole fit.
+_tried: set[tuple[str, DataInfo]] = set()
+
 
 class Timm(Model):
     """Any timm model by name, from scratch or from its pretrained weights."""
@@ -39,6 +42,8 @@ class Timm(Model):
 
     def build(self, data: DataInfo) -> nn.Module:
         model = create(self.architecture, data)
+        if (self.architecture, data) in _tried:
+            return model
         try:
             with torch.no_grad():
                 model.eval()(torch.zeros(1, *data.input_shape))
@@ -47,6 +52,7 @@ class Timm(Model):
                 f"'{self.architecture}' cannot take inputs of shape {data.input_shape}. "
                 "Set inputs.resize to a size that it was made for, such as 224."
             ) from error
+        _tried.add((self.architecture, data))
         return model.train()
 
     def initialize(self, model: nn.Module, data: DataInfo) -> None:
