@@ -2,7 +2,8 @@
 
 Both sample 32 tanh units under a fan-in Gaussian, on 256 rows of concrete, with eight chains. A
 rate is the median effective size of the predictions on validation rows, over all the seconds of
-sampling, warm-up included. Then `hmc` runs alone, on ten times the rows and ten times the draws.
+sampling, warm-up included. A shared machine's speed drifts, so they take turns, and the medians
+of the rounds are shown. Before that, `hmc` runs alone, on ten times the rows and the draws.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
@@ -24,12 +26,13 @@ import spinbench
 
 CHAINS, UNITS, GAIN = 8, 32, 1.41
 CONCRETE = {"task": {"name": "uci", "dataset": "concrete"}, "train_share": 0.307}
+Timing = dict[str, float]
 
 
-def ours(out: str, transitions: int, seed: int = 0, **keys: object) -> dict[str, float]:
+def ours(out: str, transitions: int, **keys: object) -> Timing:
     suite = {
         **CONCRETE,
-        "seeds": [seed],
+        "seeds": [0],
         "model": {"name": "mlp", "hidden": [UNITS]},
         "priors": [{"name": "gaussian", "std": "fan-in", "gain": GAIN}],
         "methods": [{"name": "hmc", "per_epoch": transitions // 10, "doublings": 0}],
@@ -42,8 +45,8 @@ def ours(out: str, transitions: int, seed: int = 0, **keys: object) -> dict[str,
     return {"seconds": seconds, "gradients": row.gradients, "ess": row.ess_median}
 
 
-def nuts(out: str, transitions: int, depth: int, chain_method: str) -> dict[str, float]:
-    """On the rows of the run in `out`."""
+def nuts(out: str, transitions: int, depth: int, chain_method: str) -> Callable[[], Timing]:
+    """A compiled run, on the rows of ours in `out`."""
     import jax
     import numpyro
     from numpyro import distributions, infer
@@ -75,7 +78,7 @@ def nuts(out: str, transitions: int, depth: int, chain_method: str) -> dict[str,
     # One compiled loop for the whole run, as NumPyro's own driver compiles again on every call.
     kernel, warmup = infer.NUTS(model, max_tree_depth=depth), round(0.3 * transitions)
     keys = jax.random.split(jax.random.key(0), CHAINS)
-    starts = [kernel.init(key, warmup, None, (), {}) for key in keys]
+    starts = jax.jit(jax.vmap(lambda key: kernel.init(key, warmup, None, (), {})))(keys)
 
     def step(state, _):
         state = kernel.sample(state, (), {})
@@ -84,20 +87,33 @@ def nuts(out: str, transitions: int, depth: int, chain_method: str) -> dict[str,
     def chain(start):
         return jax.lax.scan(step, start, length=transitions)[1]
 
-    stacked = jax.tree.map(lambda *each: jax.numpy.stack(each), *starts)
     run = jax.vmap(chain) if chain_method == "vectorized" else lambda s: jax.lax.map(chain, s)
-    compiled = jax.jit(run).lower(stacked).compile()
-    began = time.perf_counter()
-    draws, steps = jax.block_until_ready(compiled(stacked))
-    seconds = time.perf_counter() - began
-    means = np.array(jax.vmap(jax.vmap(lambda w: outputs(w, held_out)))(draws))[:, warmup:]
-    ess = float(np.median(spinbench.mixing_of(torch.tensor(means))[1]))
-    return {"seconds": seconds, "gradients": int(steps.sum()), "ess": ess}
+    compiled = jax.jit(run).lower(starts).compile()
+
+    def timed() -> Timing:
+        began = time.perf_counter()
+        draws, steps = jax.block_until_ready(compiled(starts))
+        seconds = time.perf_counter() - began
+        means = np.array(jax.vmap(jax.vmap(lambda w: outputs(w, held_out)))(draws))[:, warmup:]
+        ess = float(np.median(spinbench.mixing_of(torch.tensor(means))[1]))
+        return {"seconds": seconds, "gradients": int(steps.sum()), "ess": ess}
+
+    return timed
 
 
-def show(name: str, found: dict[str, float]) -> None:
-    cost, rate = 1e6 * found["seconds"] / found["gradients"], found["ess"] / found["seconds"]
-    print(f"| {name} | {found['seconds']:.1f} | {cost:.1f} | {rate:.0f} |", flush=True)
+def race(transitions: int, depths: list[int], rounds: int) -> None:
+    with tempfile.TemporaryDirectory() as out:
+        ours(out, transitions)
+        contenders = {"hmc": lambda: ours(tempfile.mkdtemp(dir=out), transitions)}
+        for depth in depths:
+            for chains in ("sequential", "vectorized"):
+                contenders[f"NUTS, depth {depth}, {chains}"] = nuts(out, transitions, depth, chains)
+        timings = [{name: run() for name, run in contenders.items()} for _ in range(rounds)]
+    print("| | Seconds | µs a gradient | Effective draws a second |\n|---|--:|--:|--:|")
+    for name, found in timings[0].items():
+        seconds = np.median([timing[name]["seconds"] for timing in timings])
+        cost, rate = 1e6 * seconds / found["gradients"], found["ess"] / seconds
+        print(f"| {name} | {seconds:.1f} | {cost:.1f} | {rate:.0f} |")
 
 
 def alone(share: float, transitions: int) -> None:
@@ -111,7 +127,8 @@ def alone(share: float, transitions: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--transitions", type=int, default=400, help="of each chain")
-    parser.add_argument("--depths", type=int, nargs="*", default=[6, 7, 8], help="of NUTS")
+    parser.add_argument("--depths", type=int, nargs="*", default=[5, 6, 7], help="of NUTS")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--alone", type=float, help="only hmc, on this share of kin8nm")
     parser.add_argument("--no-growth", action="store_true", help="only the race")
     options = parser.parse_args()
@@ -121,20 +138,14 @@ def main() -> None:
     torch.set_num_threads(1)
     if options.alone:
         return alone(options.alone, options.transitions)
-    print("| | Seconds | µs a gradient | Effective draws a second |\n|---|--:|--:|--:|")
-    with tempfile.TemporaryDirectory() as out:
-        show("hmc", ours(out, options.transitions))
-        for depth in options.depths:
-            for chains in ("sequential", "vectorized"):
-                show(
-                    f"NUTS, depth {depth}, {chains}", nuts(out, options.transitions, depth, chains)
-                )
+    # First, as a process inherits the peak memory of the one that starts it.
     if not options.no_growth:
-        print("\n| Rows | Transitions | Seconds | Peak GB |\n|--:|--:|--:|--:|", flush=True)
+        print("| Rows | Transitions | Seconds | Peak GB |\n|--:|--:|--:|--:|", flush=True)
         for share, factor in ((0.0386, 1), (0.386, 1), (0.0386, 10)):
             flags = ["--alone", str(share), "--transitions", str(factor * options.transitions)]
             subprocess.run([sys.executable, __file__, *flags], check=True)
-    return None
+        print()
+    return race(options.transitions, options.depths, options.rounds)
 
 
 if __name__ == "__main__":

@@ -21,8 +21,8 @@ inline Vector& at(const float* numbers) { return *(Vector*)numbers; }
 inline Vector exp(Vector x) {
   x = x < -80.f ? Vector{} - 80.f : x > 80.f ? Vector{} + 80.f : x;
   Vector n = (x * 1.44269504f + 12582912.f) - 12582912.f, r = x - n * 0.69314718f;
-  Vector sum = Vector{} + 1.f;
-  for (int term = 6; term; term--) sum = 1.f + r * (1.f / term) * sum;
+  Vector sum = Vector{} + 1.f / 720;
+  for (float term : {1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f}) sum = term + r * sum;
   return (Vector)((Integers)sum + (__builtin_convertvector(n, Integers) << 23));
 }
 
@@ -32,6 +32,25 @@ inline Vector activation(Vector x) {
 
 inline Vector slope_at_output(Vector y) {
   return IS_TANH ? 1.f - y * y : y > 0.f ? Vector{} + 1.f : Vector{};
+}
+
+// The sums of neighbouring lanes, first of a and then of b.
+inline Vector pairs(Vector a, Vector b) {
+  auto from = [&](int i) {
+    return Vector{a[i], a[i + 2], a[i + 4], a[i + 6], a[i + 8], a[i + 10], a[i + 12], a[i + 14],
+                  b[i], b[i + 2], b[i + 4], b[i + 6], b[i + 8], b[i + 10], b[i + 12], b[i + 14]};
+  };
+  return from(0) + from(1);
+}
+
+// The dot products of COUNT rows with one vector of length N. Each is left in LANES / COUNT parts.
+template <int COUNT, int N>
+__attribute__((always_inline)) inline Vector dots(const float* rows, const float* vector) {
+  if constexpr (COUNT > 1)
+    return pairs(dots<COUNT / 2, N>(rows, vector), dots<COUNT / 2, N>(rows + COUNT / 2 * N, vector));
+  Vector sum = at(rows) * at(vector);
+  for (int n = LANES; n < N; n += LANES) sum += at(rows + n) * at(vector + n);
+  return sum;
 }
 
 // Calls done(m, n, v), where v is row m and the vector at column n of A B. A has any strides.
@@ -78,10 +97,19 @@ struct Layer {
 
   // Returns the loss. Each layer's outputs are overwritten by the loss's slope along them.
   float pass(float* input, const float* targets, int rows) {
-    product<BLOCK, OUTS, IN, INS, 1>(input, *transposed, [&](int row, int o, Vector sum) {
-      at(output[row] + o) = sum + at(bias + o);
-    });
+    // For so few outputs, a product would be nearly all padding.
+    if (OUT <= 2)
+      for (int row = 0; row < BLOCK; row += LANES)
+        for (int o = 0; o < OUT; o++) {
+          Vector sums = dots<LANES, INS>(input + row * INS, weight[o]) + bias[o];
+          for (int i = 0; i < LANES; i++) output[row + i][o] = sums[i];
+        }
+    else
+      product<BLOCK, OUTS, IN, INS, 1>(input, *transposed, [&](int row, int o, Vector sum) {
+        at(output[row] + o) = sum + at(bias + o);
+      });
     if (L + 1 < LAYERS)
+#pragma GCC unroll 4
       for (int n = 0; n < BLOCK * OUTS; n += LANES) at(*output + n) = activation(at(*output + n));
     float loss = next.pass(*output, targets, rows);
     for (int o = 0; o < OUTS; o += LANES) {

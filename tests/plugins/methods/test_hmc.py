@@ -154,6 +154,7 @@ def test_a_step_that_follows_the_stiffness_leaves_the_density_as_it_is():
     [
         ("regression", 3, 1, {"hidden": [], "activation": "tanh"}),
         ("regression", 8, 1, {"hidden": [32], "activation": "tanh"}),
+        ("classification", 57, 2, {"hidden": [40], "activation": "tanh"}),
         ("classification", 49, 19, {"hidden": [21, 5], "activation": "relu"}),
     ],
 )
