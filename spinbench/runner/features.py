@@ -23,6 +23,7 @@ from spinbench.contracts.method import Method
 from spinbench.contracts.settings import FitSettings, Settings, TrainingSettings
 from spinbench.data.batches import DeviceSplit
 from spinbench.data.splits import LARGEST_SPLIT_BYTES, fingerprint
+from spinbench.errors import summarize
 from spinbench.hashing import digest
 from spinbench.runner.device import own_randomness
 from spinbench.store.tensors import checksum_of, read_tensors, write_tensors
@@ -175,10 +176,14 @@ def _checked_cut(network: TaskNetwork, varying: Collection[str]) -> tuple[Cut, t
         torch.testing.assert_close(network(features), whole, rtol=1e-2, atol=1e-4)
         random = torch.get_rng_state()
         with watch.watching():
-            is_fixed = network.train().features(inputs).equal(features)
-        if watch.doubt() or not (is_fixed and random.equal(torch.get_rng_state())):
-            return None
-    except Exception:
-        _log.debug("The model cannot be cut, and so runs whole.", exc_info=True)
+            # Attention takes another kernel in training, which rounds differently.
+            is_fixed = network.train().features(inputs).allclose(features, atol=1e-5)
+        is_fixed = is_fixed and random.equal(torch.get_rng_state())
+        doubt = watch.doubt() if is_fixed else "they give other values in training"
+    except Exception as error:
+        doubt = summarize(error)
+    if doubt:
+        _log.warning("The frozen layers run for every step and draw, which is slow (%s).", doubt)
         return None
+    assert network.cut
     return network.cut, features.shape[1 + len(network.info.input_shape) :]

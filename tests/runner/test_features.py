@@ -97,9 +97,12 @@ def test_every_method_gives_the_same_on_features(cli, monkeypatch):
         ("Tied", True),
     ],
 )
-def test_an_awkward_model_gives_the_same_and_is_cut_only_if_safe(cli, monkeypatch, form, is_cut):
+def test_an_awkward_model_gives_the_same_and_is_cut_only_if_safe(
+    cli, monkeypatch, caplog, form, is_cut
+):
     assert_same_without_features(cli, monkeypatch, suite_of(form, baselines='["dense"]'))
     assert Path("out/features").exists() == is_cut
+    assert ("frozen layers run for every step" in caplog.text) != is_cut
 
 
 def test_augmented_rows_pass_through_the_frozen_layers_each_time(cli, monkeypatch):
