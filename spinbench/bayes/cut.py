@@ -30,7 +30,7 @@ def with_sharing_layers(model: nn.Module, layers: Collection[nn.Module]) -> set[
 
 
 def find_cut(model: nn.Module, varying: set[nn.Module]) -> Cut | None:
-    """The latest cut that only one tensor crosses. It raises if the model cannot be traced.
+    """The latest cut that only one tensor crosses. It raises unless the model has one trace.
 
     Such a model may have a method `cut_before(varying)`, which returns the two halves or None.
     """
@@ -40,7 +40,7 @@ def find_cut(model: nn.Module, varying: set[nn.Module]) -> Cut | None:
     varying = varying | {m for m in model.modules() if isinstance(m, _DROPOUT) and m.p}
     graph, in_training = (_Tracer(varying).trace(_Called(model.train(on))) for on in (False, True))
     if str(graph) != str(in_training):
-        return None
+        raise ValueError("the model takes other steps in training")
     nodes, last, has_weights = list(graph.nodes), None, False
     live: set[fx.Node] = set()
     for number, node in enumerate(nodes):
