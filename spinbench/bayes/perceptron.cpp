@@ -1,7 +1,7 @@
 // The summed loss of many perceptrons on the same rows, and its gradient. See perceptron.py.
 //
-// The compiler is given WIDTHS (of the inputs and of each layer), IS_TANH and HAS_CLASSES.
-// Each row of a matrix is padded to whole vectors, with zeros.
+// The compiler is given WIDTHS (of the inputs and of each layer), IS_TANH, HAS_CLASSES and BLOCK.
+// A line holds one input or unit for a block of rows, so a vector's lanes are different rows.
 
 #include <algorithm>
 #include <cmath>
@@ -9,17 +9,34 @@
 #include <cstring>
 #include <vector>
 
-constexpr int LANES = 16, BLOCK = 64;
+// A vector that is wider than the processor's registers is tens of times slower.
+#if defined(__AVX512F__)
+constexpr int LANES = 16, TALL = 8;
+#elif defined(__AVX__)
+constexpr int LANES = 8, TALL = 4;
+#else
+constexpr int LANES = 4, TALL = 4;
+#endif
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
+typedef float Line[BLOCK];
 
 constexpr int WIDTH[] = {WIDTHS}, LAYERS = sizeof(WIDTH) / sizeof(int) - 1;
-constexpr int padded(int width) { return (width + LANES - 1) / LANES * LANES; }
 inline Vector& at(const float* numbers) { return *(Vector*)numbers; }
+
+inline float total(Vector vector) {
+  typedef float Four __attribute__((vector_size(16)));
+  Four parts[LANES / 4];
+  std::memcpy(parts, &vector, sizeof parts);
+  for (int i = 1; i < LANES / 4; i++) parts[0] += parts[i];
+  Four sum = parts[0] + Four{parts[0][2], parts[0][3], parts[0][0], parts[0][1]};
+  return sum[0] + sum[1];
+}
 
 // As 2^n e^r, where r is small enough for seven terms of the series.
 inline Vector exp(Vector x) {
-  x = x < -80.f ? Vector{} - 80.f : x > 80.f ? Vector{} + 80.f : x;
+  x = x < -80.f ? Vector{} - 80.f : x;
+  x = x > 80.f ? Vector{} + 80.f : x;
   Vector n = (x * 1.44269504f + 12582912.f) - 12582912.f, r = x - n * 0.69314718f;
   Vector sum = Vector{} + 1.f / 720;
   for (float term : {1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f}) sum = term + r * sum;
@@ -34,149 +51,126 @@ inline Vector slope_at_output(Vector y) {
   return IS_TANH ? 1.f - y * y : y > 0.f ? Vector{} + 1.f : Vector{};
 }
 
-// The sums of neighbouring lanes, first of a and then of b.
-inline Vector pairs(Vector a, Vector b) {
-  auto from = [&](int i) {
-    return Vector{a[i], a[i + 2], a[i + 4], a[i + 6], a[i + 8], a[i + 10], a[i + 12], a[i + 14],
-                  b[i], b[i + 2], b[i + 4], b[i + 6], b[i + 8], b[i + 10], b[i + 12], b[i + 14]};
-  };
-  return from(0) + from(1);
-}
-
-// The dot products of COUNT rows with one vector of length N. Each is left in LANES / COUNT parts.
-template <int COUNT, int N>
-__attribute__((always_inline)) inline Vector dots(const float* rows, const float* vector) {
-  if constexpr (COUNT > 1)
-    return pairs(dots<COUNT / 2, N>(rows, vector), dots<COUNT / 2, N>(rows + COUNT / 2 * N, vector));
-  Vector sum = at(rows) * at(vector);
-  for (int n = LANES; n < N; n += LANES) sum += at(rows + n) * at(vector + n);
-  return sum;
-}
-
-// Calls done(m, n, v), where v is row m and the vector at column n of A B. A has any strides.
-template <int M, int N, int K, int A_ROW, int A_COLUMN, class Done>
-inline void product(const float* a, const float* b, Done done) {
-  constexpr int WIDE = N % (2 * LANES) ? 1 : 2, TALL = std::min(M, 8);
-  for (int m = 0; m + TALL <= M; m += TALL)
-    for (int n = 0; n < N; n += WIDE * LANES) {
-      Vector sums[TALL][WIDE] = {};
-#pragma GCC unroll 1
+// Calls done(m, row, v), where v is at that row of Σₖ a(m, k) × line k, for m from FIRST to M.
+template <int M, int K, int M_STRIDE, int K_STRIDE, int FIRST = 0, class Done>
+inline void mix(const float* a, const Line* lines, int rows, Done done) {
+  constexpr int TILE = std::min(M - FIRST, TALL), END = M - (M - FIRST) % TILE;
+  for (int row = 0; row < rows; row += 2 * LANES)
+    for (int m = FIRST; m < END; m += TILE) {
+      Vector sums[2 * TILE] = {};
+#pragma GCC unroll 4
       for (int k = 0; k < K; k++)
 #pragma GCC unroll 16
-        for (int i = 0; i < TALL * WIDE; i++)
-          sums[i / WIDE][i % WIDE] +=
-              a[(m + i / WIDE) * A_ROW + k * A_COLUMN] * at(b + k * N + n + i % WIDE * LANES);
+        for (int i = 0; i < 2 * TILE; i++)
+          sums[i] += a[(m + i / 2) * M_STRIDE + k * K_STRIDE] * at(lines[k] + row + i % 2 * LANES);
 #pragma GCC unroll 16
-      for (int i = 0; i < TALL * WIDE; i++)
-        done(m + i / WIDE, n + i % WIDE * LANES, sums[i / WIDE][i % WIDE]);
+      for (int i = 0; i < 2 * TILE; i++) done(m + i / 2, row + i % 2 * LANES, sums[i]);
     }
-  if constexpr (constexpr int REST = M % TALL)
-    product<REST, N, K, A_ROW, A_COLUMN>(a + (M - REST) * A_ROW, b, [&](int m, int n, Vector sum) {
-      done(M - REST + m, n, sum);
-    });
+  if constexpr (END < M) mix<M, K, M_STRIDE, K_STRIDE, END>(a, lines, rows, done);
+}
+
+// Adds the dot product of each of M lines with each of N others to a matrix of STRIDE columns.
+template <int M, int N, int STRIDE = N>
+inline void add_dots(const Line* left, const Line* right, int rows, float* matrix) {
+  constexpr int HIGH = std::min(M, 3), WIDE = std::min(N, TALL);
+  constexpr int M_END = M - M % HIGH, N_END = N - N % WIDE;
+  for (int n = 0; n < N_END; n += WIDE)
+    for (int m = 0; m < M_END; m += HIGH) {
+      Vector sums[HIGH * WIDE] = {};
+      for (int row = 0; row < rows; row += LANES)
+#pragma GCC unroll 24
+        for (int i = 0; i < HIGH * WIDE; i++)
+          sums[i] += at(left[m + i % HIGH] + row) * at(right[n + i / HIGH] + row);
+#pragma GCC unroll 24
+      for (int i = 0; i < HIGH * WIDE; i++)
+        matrix[(m + i % HIGH) * STRIDE + n + i / HIGH] += total(sums[i]);
+    }
+  if constexpr (M_END < M)
+    add_dots<M - M_END, N_END, STRIDE>(left + M_END, right, rows, matrix + M_END * STRIDE);
+  if constexpr (N_END < N)
+    add_dots<M, N - N_END, STRIDE>(left, right + N_END, rows, matrix + N_END);
 }
 
 // A layer and all those after it, for one block of rows at a time.
 template <int L>
 struct Layer {
-  static constexpr int IN = WIDTH[L], OUT = WIDTH[L + 1], INS = padded(IN), OUTS = padded(OUT);
-  // The gradient is summed in whichever layout has less padding.
-  static constexpr bool SUMS_TRANSPOSED = IN * OUTS < OUT * INS;
-  alignas(64) float weight[OUT][INS], transposed[IN][OUTS], bias[OUTS];
-  alignas(64) float by_weight[OUTS * INS], by_bias[OUTS], output[BLOCK][OUTS];
+  static constexpr int IN = WIDTH[L], OUT = WIDTH[L + 1], SIZE = OUT * IN + OUT;
+  alignas(64) Line output[OUT];
   Layer<L + 1> next;
 
-  void load(const float* flat) {
-    for (int o = 0; o < OUT; o++)
-      for (int i = 0; i < IN; i++) transposed[i][o] = weight[o][i] = *flat++;
-    std::copy_n(flat, OUT, bias);
-    std::memset(by_weight, 0, sizeof by_weight);
-    std::memset(by_bias, 0, sizeof by_bias);
-    next.load(flat + OUT);
-  }
-
   // Returns the loss. Each layer's outputs are overwritten by the loss's slope along them.
-  float pass(float* input, const float* targets, int rows) {
-    // For so few outputs, a product would be nearly all padding.
-    if (OUT <= 2)
-      for (int row = 0; row < BLOCK; row += LANES)
-        for (int o = 0; o < OUT; o++) {
-          Vector sums = dots<LANES, INS>(input + row * INS, weight[o]) + bias[o];
-          for (int i = 0; i < LANES; i++) output[row + i][o] = sums[i];
-        }
-    else
-      product<BLOCK, OUTS, IN, INS, 1>(input, *transposed, [&](int row, int o, Vector sum) {
-        at(output[row] + o) = sum + at(bias + o);
-      });
+  double pass(const float* weight, float* gradient, Line* input, const float* targets, int rows) {
+    mix<OUT, IN, IN, 1>(weight, input, rows, [&](int o, int row, Vector sum) {
+      at(output[o] + row) = sum + weight[OUT * IN + o];
+    });
     if (L + 1 < LAYERS)
+      for (Line& line : output)
 #pragma GCC unroll 4
-      for (int n = 0; n < BLOCK * OUTS; n += LANES) at(*output + n) = activation(at(*output + n));
-    float loss = next.pass(*output, targets, rows);
-    for (int o = 0; o < OUTS; o += LANES) {
+        for (int row = 0; row < rows; row += LANES) at(line + row) = activation(at(line + row));
+    double loss = next.pass(weight + SIZE, gradient + SIZE, output, targets, rows);
+    for (int o = 0; o < OUT; o++) {
       Vector sum = {};
-      for (int row = 0; row < BLOCK; row++) sum += at(output[row] + o);
-      at(by_bias + o) += sum;
+      for (int row = 0; row < rows; row += 2 * LANES)
+        sum += at(output[o] + row) + at(output[o] + row + LANES);
+      gradient[OUT * IN + o] += total(sum);
     }
-    if (SUMS_TRANSPOSED)
-      product<IN, OUTS, BLOCK, 1, INS>(input, *output, [&](int i, int o, Vector sum) {
-        at(by_weight + i * OUTS + o) += sum;
-      });
-    else
-      product<OUT, INS, BLOCK, 1, OUTS>(*output, input, [&](int o, int i, Vector sum) {
-        at(by_weight + o * INS + i) += sum;
-      });
+    add_dots<OUT, IN>(output, input, rows, gradient);
     if (L > 0)
-      product<BLOCK, INS, OUT, OUTS, 1>(*output, *weight, [&](int row, int i, Vector sum) {
-        at(input + row * INS + i) = sum * slope_at_output(at(input + row * INS + i));
+      mix<IN, OUT, 1, IN>(weight, output, rows, [&](int i, int row, Vector sum) {
+        at(input[i] + row) = sum * slope_at_output(at(input[i] + row));
       });
     return loss;
-  }
-
-  float* store(float* flat) {
-    for (int o = 0; o < OUT; o++)
-      for (int i = 0; i < IN; i++) *flat++ = by_weight[SUMS_TRANSPOSED ? i * OUTS + o : o * INS + i];
-    return next.store(std::copy_n(by_bias, OUT, flat));
   }
 };
 
 // After the last layer comes the loss: the cross-entropy, or half the squared error.
+// A row that only pads its block has the target NaN.
 template <>
 struct Layer<LAYERS> {
-  static constexpr int OUT = WIDTH[LAYERS], OUTS = padded(OUT);
-  void load(const float*) {}
-  float* store(float* flat) { return flat; }
+  static constexpr int OUT = WIDTH[LAYERS];
 
-  float pass(float* outputs, const float* targets, int rows) {
-    std::fill(outputs + rows * OUTS, outputs + BLOCK * OUTS, 0.f);
-    float loss = 0, *row = outputs;
-    if (!HAS_CLASSES) {
-      for (int r = 0; r < rows; r++, row += OUTS) *row -= targets[r], loss += *row * *row / 2;
-      return loss;
-    }
-    for (int r = 0; r < rows; r++, row += OUTS) {
-      float largest = *std::max_element(row, row + OUT), total = 0;
-      loss += largest - row[int(targets[r])];
-      for (int o = 0; o < OUTS; o += LANES) at(row + o) = exp(at(row + o) - largest);
-      for (int o = 0; o < OUT; o++) total += row[o];
-      for (int o = 0; o < OUTS; o += LANES) at(row + o) *= 1 / total;
-      row[int(targets[r])] -= 1;
-      loss += std::log(total);
-    }
+  double pass(const float*, float*, Line* outputs, const float* targets, int rows) {
+    double loss = 0;
+    for (int row = 0; row < rows; row += LANES)
+      loss += (HAS_CLASSES ? cross_entropy : squared_error)(outputs, row, at(targets + row));
     return loss;
+  }
+
+  static double squared_error(Line* outputs, int row, Vector target) {
+    Vector error = target == target ? at(*outputs + row) - target : Vector{};
+    at(*outputs + row) = error;
+    return total(error * error) / 2;
+  }
+
+  static double cross_entropy(Line* outputs, int row, Vector target) {
+    Vector largest = at(*outputs + row), sum = {}, picked = {}, one = Vector{} + 1.f;
+    for (int o = 1; o < OUT; o++)
+      largest = at(outputs[o] + row) > largest ? at(outputs[o] + row) : largest;
+    for (int o = 0; o < OUT; o++) {
+      Vector logit = at(outputs[o] + row) - largest;
+      picked = target == float(o) ? logit : picked;
+      sum += at(outputs[o] + row) = exp(logit);
+    }
+    Vector share = target == target ? 1.f / sum : Vector{};
+    for (int o = 0; o < OUT; o++)
+      at(outputs[o] + row) = at(outputs[o] + row) * share - (target == float(o) ? one : Vector{});
+    sum = target == target ? sum : one;
+    double product = 1;
+    for (int lane = 0; lane < LANES; lane++) product *= sum[lane];
+    return std::log(product) - total(picked);
   }
 };
 
-// For each network, `results` gets the gradient and then the loss. `inputs` has whole blocks.
-extern "C" void losses(const float* weights, int networks, int size, float* inputs,
+// For each network, `results` gets the gradient and then the loss. `rows` is a multiple of 32.
+extern "C" void losses(const float* weights, int networks, int size, Line* inputs,
                        const float* targets, int rows, float* results) {
   static thread_local std::vector<Layer<0>> memory(1);
-  Layer<0>& first = memory[0];
-  for (int network = 0; network < networks; network++) {
-    first.load(weights + int64_t(network) * size);
+  for (int network = 0; network < networks; network++, weights += size, results += size + 1) {
+    std::fill_n(results, size, 0.f);
     double loss = 0;
     for (int64_t row = 0; row < rows; row += BLOCK)
-      loss += first.pass(inputs + row * first.INS, targets + row, std::min<int>(BLOCK, rows - row));
-    results = first.store(results);
-    *results++ = loss;
+      loss += memory[0].pass(weights, results, inputs + row / BLOCK * WIDTH[0], targets + row,
+                             std::min<int>(BLOCK, rows - row));
+    results[size] = loss;
   }
 }

@@ -21,7 +21,8 @@ from spinbench.bayes.network import BayesianNetwork
 from spinbench.bayes.task_network import TaskNetwork
 from spinbench.torch_private import has_hooks
 
-_LANES, _BLOCK = 16, 64
+# Lines whose length is a power of two would push each other out of the cache.
+_BLOCK, _WIDEST_TILE = 288, 32
 _FLAGS = ("-O3", "-march=native", "-ffp-contract=fast", "-std=c++17", "-shared", "-fPIC", "-w")
 
 
@@ -39,12 +40,12 @@ def perceptron_nll(
     if form is None or _kernel(form) is None:
         return None
     rows, x = len(inputs), network.for_model(inputs).flatten(1)
-    x = F.pad(x, (0, -x.shape[1] % _LANES, 0, -rows % _BLOCK)).contiguous()
+    x = F.pad(x, (0, 0, 0, -rows % _BLOCK)).unflatten(0, (-1, _BLOCK)).mT.contiguous()
     is_regression = network.info.kind == "regression"
     if is_regression:
         offset = 0.0 if network.target_offset is None else network.target_offset
         targets = (targets.double() - offset - network.target_mean) / network.target_std
-    y = targets.float().contiguous()
+    y = F.pad(targets.float(), (0, -rows % _WIDEST_TILE), value=math.nan)
 
     def mean_nll(weights: Tensor, log_factor: Tensor) -> Tensor:
         found = torch.ops.spinbench.perceptron_losses(weights.detach(), x, y, form)
@@ -86,9 +87,9 @@ def _kernel(form: str) -> Callable[..., None] | None:
     """Building takes under a second, so nothing is kept. None if this compiler can't build it."""
     with tempfile.TemporaryDirectory() as folder:
         source, library = files(__package__) / "perceptron.cpp", f"{folder}/perceptron.so"
-        command = [os.environ.get("CXX", "g++"), *_FLAGS, *form.split(), str(source), "-o", library]
+        command = [os.environ.get("CXX", "g++"), *_FLAGS, f"-DBLOCK={_BLOCK}", *form.split()]
         try:
-            subprocess.run(command, check=True, capture_output=True)
+            subprocess.run([*command, str(source), "-o", library], check=True, capture_output=True)
             kernel = ctypes.CDLL(library).losses
         except (OSError, subprocess.CalledProcessError):
             return None

@@ -164,8 +164,8 @@ def test_the_perceptrons_kernel_has_torchs_values_and_gradients(kind, inputs, ou
     for name, buffer in network.named_buffers():
         buffer.uniform_(0.5, 2) if "std" in name else buffer.normal_()
     bnn = spinbench.bayesianize(network, "laplace", learn_scale=True)
-    posterior, x = spinbench.LogPosterior(bnn), torch.randn(77, inputs)
-    y = torch.randn(77) if kind == "regression" else torch.randint(outputs, (77,))
+    posterior, x = spinbench.LogPosterior(bnn), torch.randn(377, inputs)
+    y = torch.randn(377) if kind == "regression" else torch.randint(outputs, (377,))
     assert perceptron_nll(bnn, x, y)
     points, found = torch.randn(3, posterior.size, requires_grad=True), []
     for compiled in (False, True):
