@@ -33,19 +33,27 @@ inline float total(Vector vector) {
   return sum[0] + sum[1];
 }
 
-// As 2^n e^r, where r is small enough for seven terms of the series.
+// For x up to 0. As 2^n e^r, where r is small enough for seven terms of the series.
 inline Vector exp(Vector x) {
   x = x < -80.f ? Vector{} - 80.f : x;
-  x = x > 80.f ? Vector{} + 80.f : x;
   Vector n = (x * 1.44269504f + 12582912.f) - 12582912.f, r = x - n * 0.69314718f;
   Vector sum = Vector{} + 1.f / 720;
   for (float term : {1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f}) sum = term + r * sum;
   return (Vector)((Integers)sum + (__builtin_convertvector(n, Integers) << 23));
 }
 
-inline Vector activation(Vector x) {
-  return IS_TANH ? 1.f - 2.f / (exp(2.f * x) + 1.f) : x < 0.f ? Vector{} : x;
+// A ratio of polynomials, fitted to within 2e-7. Beyond 7.9, tanh is as close as that to 1.
+inline Vector tanh(Vector x) {
+  x = x < -7.9f ? Vector{} - 7.9f : x;
+  x = x > 7.9f ? Vector{} + 7.9f : x;
+  Vector square = x * x, above = Vector{} + 1.15236708e-5f, below = Vector{} + 2.49001557e-7f;
+  for (float term : {2.95969026e-3f, 0.129336929f, 1.f}) above = term + square * above;
+  for (float term : {2.39902774e-4f, 2.38508732e-2f, 0.462669319f, 1.f})
+    below = term + square * below;
+  return x * above / below;
 }
+
+inline Vector activation(Vector x) { return IS_TANH ? tanh(x) : x < 0.f ? Vector{} : x; }
 
 inline Vector slope_at_output(Vector y) {
   return IS_TANH ? 1.f - y * y : y > 0.f ? Vector{} + 1.f : Vector{};
