@@ -41,14 +41,16 @@ class TimeLeft:
         self._last: float | None = None
         self._seconds: defaultdict[Work, float] = defaultdict(float)
         self._passes = Counter[Work]()
+        self._longest_pause: defaultdict[Work, float] = defaultdict(float)
 
     def stage_started(self, now: float) -> None:
         self._last = now if self._last is None else self._last
 
     def epoch_ended(self, work: Work, passes: int, seconds: float, now: float) -> None:
-        """It is charged the time since any epoch ended, but not a long pause, as for compiling."""
+        """It is charged the time since any epoch ended."""
         since = now - (now if self._last is None else self._last)
-        self._seconds[work] += min(since, 2 * seconds)
+        self._seconds[work] += since
+        self._longest_pause[work] = max(self._longest_pause[work], since - seconds)
         self._passes[work] += passes
         self._last = now
 
@@ -65,8 +67,12 @@ class TimeLeft:
 
     def _time_for(self, work: Work, passes: int) -> float | None:
         alike = [work] if work in self._passes else [w for w in self._passes if w[1:] == work[1:]]
-        done = sum(self._passes[each] for each in alike)
-        return passes * sum(self._seconds[each] for each in alike) / done if done else None
+        if not (done := sum(self._passes[each] for each in alike)):
+            return None
+        # The longest pause is taken for compiling, which each kind of work does once.
+        pauses = sum(self._longest_pause[each] for each in alike)
+        running = passes * (sum(self._seconds[each] for each in alike) - pauses) / done
+        return running if work in self._passes else running + pauses / len(alike)
 
 
 class Progress:
@@ -75,7 +81,7 @@ class Progress:
     def __init__(self, stages: Sequence[Stage]) -> None:
         self._stages = {stage.key: stage for stage in stages}
         self._epochs_left = {stage.key: stage.epochs for stage in stages}
-        self._epochs_done = 0
+        self._epochs_done, self._furthest_epoch = 0, Counter[str]()
         self._lock = threading.Lock()
         self._estimate, self._last_line = TimeLeft(), time.monotonic()
         self._running: dict[str, bars.TaskID] = {}
@@ -125,9 +131,12 @@ class Progress:
 
     def _epoch(self, event: StageEvent) -> None:
         self._epochs_done += 1
+        # A sampler's doublings and an ensemble's members repeat epochs that were planned only once.
+        is_planned = event.epoch > self._furthest_epoch[event.key]
+        self._furthest_epoch[event.key] = max(event.epoch, self._furthest_epoch[event.key])
         self._estimate.epoch_ended(
             self._work(event.key),
-            self._passes(event.key),
+            self._passes(event.key) if is_planned else 0,
             event.values["seconds"],
             time.monotonic(),
         )
