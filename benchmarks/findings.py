@@ -14,7 +14,7 @@ import numpy as np
 
 from spinbench.board import rules
 from spinbench.board.contest import Gain, contenders
-from spinbench.board.entry import Entry, Run
+from spinbench.board.entry import Entry
 from spinbench.board.folder import read_board
 from spinbench.board.published import reported_figure
 from spinbench.board.titles import data_title
@@ -139,39 +139,6 @@ def _take(entry: Entry, key: str, label: str) -> tuple[object, str]:
     return value, label.replace(f" {key}={value}", "")
 
 
-def duels(entries: Sequence[Entry], challengers: Sequence[str], rivals: dict[str, str]) -> Rows:
-    """Each challenger's NLL less each rival's, with a column for each data set and its shifts.
-
-    A rival is a name, and a pattern for the labels that it is chosen from.
-    """
-    pairs = [(label, name) for label in challengers for name in rivals]
-    columns = {}
-    for data in sorted({data_title(entry, with_share=False) for entry in entries}):
-        own = [entry for entry in entries if data_title(entry, with_share=False) == data]
-        runs = {label: _best_runs(own, f"^{re.escape(label)}$") for label in challengers}
-        runs |= {name: _best_runs(own, pattern) for name, pattern in rivals.items()}
-        for metric, title in {"nll": data, "nll_shift": f"{data}, shifted"}.items():
-            if not all(metric in run.metrics for chosen in runs.values() for run in chosen):
-                continue
-            scores = {name: np.array([run.metrics[metric] for run in runs[name]]) for name in runs}
-            gaps = [scores[label] - scores[name] for label, name in pairs]
-            # Testing every gap against zero corrects the whole column as one family.
-            _, *found = differences_from(np.array([0 * gaps[0], *gaps]), 0, own[0].test_ratio)
-            columns[title] = list(map(_spelled, found))
-    signs = {entry.label: _DAGGERS["outdated"] for entry in entries if entry.outdated_by}
-    names = [f"`{one.split(': ')[-1]}`{signs.get(one, '')} less {name}" for one, name in pairs]
-    return [["", *columns], *map(list, zip(names, *columns.values(), strict=True))]
-
-
-def _best_runs(entries: Sequence[Entry], pattern: str) -> list[Run]:
-    """For each seed, the run of least validation NLL among the entries whose labels match."""
-    candidates = [entry.runs for entry in entries if re.search(pattern, entry.label)]
-    return [
-        min(runs, key=lambda run: run.metrics.get("validation_nll", np.inf))
-        for runs in zip(*candidates, strict=True)
-    ]
-
-
 def by_task(entries: Sequence[Entry], options: Sequence[str], metric: str) -> Rows:
     """One metric: a row for each setting of the task's options, and a column for each label."""
     cells = {
@@ -221,7 +188,7 @@ def filled(page: str, entries: Sequence[Entry]) -> str:
     def table(found: re.Match[str]) -> str:
         arguments = tomllib.loads(f"table = {found[2]}")["table"]
         chosen = _selected(entries, arguments)
-        layouts = {"options": by_task, "per": across, "rivals": duels, "under": verdicts}
+        layouts = {"options": by_task, "per": across, "under": verdicts}
         layout = next((layouts[key] for key in layouts if key in arguments), comparison)
         # Rows that are not shown still count in the correction for many comparisons.
         shown = arguments.pop("shown", "")

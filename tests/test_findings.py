@@ -73,17 +73,6 @@ def test_a_table_can_keep_to_the_first_seeds():
     assert means('suites = ["s"], seeds = 2, metrics = ["nll"]', entries) == {"`a`": [1.5]}
 
 
-def test_a_tuned_rival_is_chosen_for_each_seed_on_validation_rows():
-    tested = {"new": [1.0, 1.0], "wide": [2.0, 8.0], "narrow": [1.5, 4.0]}
-    validated = {"new": [9.0, 9.0], "wide": [1.0, 3.0], "narrow": [2.0, 2.0]}
-    entries = [made_up_entry(label, nlls, suite="s") for label, nlls in tested.items()]
-    for entry in entries:
-        for run, nll in zip(entry["runs"], validated[entry["label"]], strict=True):
-            run["metrics"] |= {"validation_nll": nll, "nll_shift": 2 * run["metrics"]["nll"]}
-    arguments = 'suites = ["s"], challengers = ["new"], rivals = { tuned = "wide|narrow" }'
-    assert means(arguments, parsed(*entries)) == {"`new` less tuned": [-2.0, -4.0]}
-
-
 def test_a_table_agrees_with_scipy_and_shows_a_failed_seed(tmp_path):
     first, second = [1.0, 2.0, 3.0], [1.5, 2.6, 3.4]
     scores = {"a": first, "b": second, "c": [5.0, 9.0, "diverged"]}
