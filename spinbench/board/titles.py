@@ -23,6 +23,8 @@ def title(table: Table) -> str:
     entry = table.example
     model = entry.plugins.model.name
     heading = f"{data_title(entry)} with {MODELS.get(model, model)}"
+    if layers := entry.settings.dense.layers:
+        heading += f", training {' and '.join(layers)}"
     methods = {s.entry.plugins.method.name for s in table.standings if s.entry.plugins.prior}
     if entry.suite in (rules.CONTEST, rules.STANDARD) and methods:
         return f"{heading}: {_method_names(methods)}"
