@@ -42,6 +42,7 @@ PRIORS = {
     "moped": "MOPED",
     "pretrained": "Centred on pretrained weights",
     "regularized-horseshoe": "Regularised horseshoe",
+    "relevant-cov": "Input covariance with a scale for each input",
     "scale-mixture": "Scale mixture",
     "spike-and-slab": "Spike-and-slab",
     "spin": "SPIN",

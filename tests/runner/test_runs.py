@@ -43,7 +43,7 @@ def test_every_prior_runs_and_loads(protocol, device):
         *("partial", "status", *CLASSIFICATION),
     ]
     assert frame[[*CLASSIFICATION, "seconds"]].map(math.isfinite).all(axis=None)
-    informed = [name for name in ("dirclip", "emp-cov", "moped", "spin") if name in priors]
+    informed = sorted({"dirclip", "emp-cov", "moped", "relevant-cov", "spin"} & {*priors})
     assert list(frame.prior[frame.data_dependent.eq(True)]) == informed
     assert list(frame.prior[frame.active_share.notna()]) == ["gaussian"]
     for row in frame[frame.prior.notna()].itertuples():

@@ -11,7 +11,7 @@ PRIORS = [
     if Registry().origins("prior", name) == ["spinbench"] and name != "pretrained"
 ]
 """The built-in ones that suit any model. test_pretrained.py has the other."""
-WEIGHT_PRIORS = [name for name in PRIORS if name not in ("emp-cov", "dirclip")]
+WEIGHT_PRIORS = [name for name in PRIORS if name not in ("emp-cov", "relevant-cov", "dirclip")]
 """Those that need neither inputs nor outputs. test_scale_and_data.py has the others."""
 
 _TINY = {

@@ -134,6 +134,19 @@ def test_emp_cov_gives_a_convolution_the_covariance_of_the_patches():
     assert found == pytest.approx(exact.logpdf(w.view(4, 12)).sum(), rel=1e-4)
 
 
+def test_relevant_cov_scales_each_input_of_the_covariance():
+    inputs, relevance = torch.randn(40, 3).cumsum(1), torch.tensor([-1.0, 0.3, 2.0])
+    model = nn.Sequential(nn.Linear(3, 4, bias=False), nn.Linear(4, 1))
+    bnn = spinbench.bayesianize(model, "relevant-cov", inputs=inputs)
+    state = {**bnn.state(), "relevance": relevance, "log_spread": torch.tensor([-0.4])}
+    scales = np.exp(0.7 * np.exp(-0.4) * relevance.numpy())
+    covariance = np.outer(scales, scales) * (np.cov(inputs.T) + np.eye(3)) / 2
+    w = torch.randn(17)
+    first = stats.multivariate_normal(cov=covariance).logpdf(w[:12].view(4, 3)).sum()
+    exact = first + stats.norm.logpdf(w[12:]).sum()
+    assert bnn.prior.joint_log_prob(w, state).item() == pytest.approx(exact, rel=1e-4)
+
+
 class Quadratic(spinbench.Prior):
     version = "1"
 
