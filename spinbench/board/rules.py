@@ -20,7 +20,7 @@ CONTEST_TASKS: dict[str, dict[str, object]] = {
 CONTEST_METHODS = {"hmc": "exact inference", "mean-field": "mean field"}
 CONTEST_REFERENCE = {"name": "gaussian", "std": 1.0}
 CONTEST_CONDITIONS = {
-    "hmc": ("037956c686c0", "855f681995e3"),
+    "hmc": ("46e7417779bc", "127316c30303"),
     "mean-field": ("cad8e51b7fe0", "fe485a9a6cf5"),
     "dense": ("4d0cceb81abb", "ca3061d3fa71"),
     "ensemble": ("0b5c8dd8c04f", "3d7a3898fa6b"),
