@@ -40,6 +40,7 @@ _START_STD = 0.3
 # From much further out in a narrow prior, a chain would not arrive within its warm-up.
 _FARTHEST_NATS, _MOST_HALVINGS = 200, 25
 _MOST_SCALE_STEPS = 8
+_SHORTER_STEP = 0.7
 
 
 class Hmc(Method):
@@ -147,6 +148,12 @@ class HmcChains(Samples):
         share = divergences / max(1, transitions)
         return {"divergences": divergences, "divergent_share": share, "gradients": gradients}
 
+    def shorten_diverging_steps(self) -> None:
+        """A longer run alone would diverge just as often. The count then starts anew."""
+        if not converged(self.counted()):
+            self.adaptation.log_step.add_(math.log(_SHORTER_STEP))
+            self.counts[1:] = 0
+
     def keep(self, positions: Tensor, coordinates: Coordinates, most: int) -> None:
         """Add `(chains, draws, numbers)` in those coordinates. The oldest draws make room."""
 
@@ -181,6 +188,7 @@ class _Sampler:
         chains, total = self._chains, self._per_epoch * self._epochs
         if doubling and not number:
             chains.points = chains.points.flip(1)[:, ::2].flip(1)
+            chains.shorten_diverging_steps()
         count, kept = self._per_epoch * 2 ** max(0, doubling - 1), []
         first = number * count + (total * 2 ** (doubling - 1) if doubling else 0)
         for index in range(first, first + count):

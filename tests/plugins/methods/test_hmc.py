@@ -247,6 +247,16 @@ def test_an_unconverged_fit_doubles_twice_resumes_and_is_drawn(cli):
     assert Path(figure).with_suffix(".csv").read_text().count("Log scale of 1.weight") == 2 * 11
 
 
+def test_a_fit_that_diverges_goes_on_with_shorter_steps(monkeypatch):
+    monkeypatch.setattr(hamiltonian, "_WANTED_ACCEPTANCE", 0.5)
+    short, doubled = (
+        fit_rows(np.eye(3), np.zeros(3), "gaussian", {**many_chains(50, 8), "doublings": n})[1]
+        for n in (0, 2)
+    )
+    assert short.divergent_share > 0.1
+    assert doubled.divergent_share < 0.05
+
+
 class Pinned(spinbench.Prior):
     """One weight is held far from where chains start, and the others are free."""
 
