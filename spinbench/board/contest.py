@@ -126,6 +126,15 @@ def contenders(entries: Iterable[Entry]) -> list[Contender]:
     )
 
 
+def handicap(found: Sequence[Contender]) -> float | None:
+    """The overall gain of mean field's reference over the exact one, if both are there."""
+    references = {one.method: one.entries for one in found if one.is_reference and one.overall}
+    if references.keys() != rules.CONTEST_METHODS.keys():
+        return None
+    exact, mean_field = (references[method] for method in rules.CONTEST_METHODS)
+    return float(np.mean([Gain.between(mean_field[name], exact[name]).mean for name in exact]))
+
+
 def _contender(
     method: str, entries: Sequence[Entry], references: dict[tuple[str, str], Entry]
 ) -> Contender:

@@ -13,7 +13,7 @@ from pathlib import Path
 from matplotlib.ticker import MaxNLocator
 
 from spinbench.board import published, rules, titles
-from spinbench.board.contest import Contender, contenders
+from spinbench.board.contest import Contender, contenders, handicap
 from spinbench.board.entry import COMMAND_START, Entry
 from spinbench.board.rendering import GENERATOR, asset, render_page
 from spinbench.board.standings import Placing, Table, rank_entries
@@ -79,6 +79,7 @@ def _files(entries: Sequence[Entry], repository: str) -> Iterator[tuple[str, str
         "spell": spell,
         "nll_axis": nll_axis,
         "gain_axis": gain_axis,
+        "handicap": handicap,
         "metrics": METRICS,
         "disqualifying": DISQUALIFYING_FLAGS,
         "published": published,

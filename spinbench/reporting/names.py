@@ -27,6 +27,7 @@ MODELS = {
     "mobilenet-v2": "MobileNet-v2",
     "resnet18": "ResNet-18",
     "resnet20": "ResNet-20",
+    "timm": "a network from timm",
     "transformer": "a pretrained text encoder",
     "unet": "U-Net",
     "vit": "a vision transformer",

@@ -140,6 +140,13 @@ def test_no_other_entry_changes_a_verdict_and_the_first_screen_says_the_answer()
     (alone,), among = (json.loads(Path(f, "verdicts.json").read_text()) for f in ("alone", "all"))
     assert alone in among
     assert [alone[key] for key in ("label", "method", "verdict")] == ["<mine>", "hmc", "better"]
+    exact, mean_field = (
+        np.mean(
+            [r.metrics["nll"] for e in shipped_references() if e.label == label for r in e.runs]
+        )
+        for label in ("hmc: gaussian", "gaussian")
+    )
+    assert f"itself {mean_field - exact:.3f} behind" in Path("all/index.html").read_text()
     for width in (1280, 390):
         with browser_page(Path("all/index.html").resolve(), width) as page:
             expect(page.locator(".answer")).to_contain_text("<mine> gains 0.090 ±0.017 nats a row")
