@@ -151,19 +151,36 @@ def by_task(entries: Sequence[Entry], options: Sequence[str], metric: str) -> Ro
     return [[*options, *(f"`{label}`" for label in labels)], *body]
 
 
+def _cell(gain: Gain) -> str:
+    marks = {"better": "**{}**", "worse": "**{}**", "unconverged": "{}†"}
+    return marks.get(gain.verdict, "{}").format(gain)
+
+
 def verdicts(entries: Sequence[Entry], under: str) -> Rows:
     """The contest's gains under one method. Those that are `better` or `worse` are bold."""
-
-    def cell(gain: Gain) -> str:
-        marks = {"better": "**{}**", "worse": "**{}**", "unconverged": "{}†"}
-        return marks.get(gain.verdict, "{}").format(gain)
-
     body = [
-        [f"`{one.label}`", f"`{overall.verdict}`", *map(cell, (overall, *one.gains.values()))]
+        [f"`{one.label}`", f"`{overall.verdict}`", *map(_cell, (overall, *one.gains.values()))]
         for one in contenders(entries)
         if one.method == under and not one.is_reference and (overall := one.overall)
     ]
     return [["Entry", "Verdict", "Overall", *rules.CONTEST_TASKS], *body]
+
+
+def over_baselines(entries: Sequence[Entry], baselines: Sequence[str]) -> Rows:
+    """Each prior's overall gain over these baselines in the contest, under each method."""
+    judged = {(one.label, one.method): one for one in contenders(entries) if one.overall}
+    columns = [(baseline, method) for method in rules.CONTEST_METHODS for baseline in baselines]
+
+    def cell(label: str, baseline: str, method: str) -> str:
+        if (label, method) not in judged:
+            return "not run"
+        own, theirs = judged[label, method].overall, judged[baseline, method].overall
+        by_seed = np.subtract(own.by_seed, theirs.by_seed)
+        return _cell(Gain((*by_seed,), own.unconverged + theirs.unconverged))
+
+    priors = dict.fromkeys(one.label for one in judged.values() if not one.is_baseline)
+    body = [[f"`{label}`", *(cell(label, *column) for column in columns)] for label in priors]
+    return [["Prior", *(f"`{method}`, over `{label}`" for label, method in columns)], *body]
 
 
 def _selected(entries: Sequence[Entry], arguments: dict[str, Any]) -> list[Entry]:
@@ -188,7 +205,12 @@ def filled(page: str, entries: Sequence[Entry]) -> str:
     def table(found: re.Match[str]) -> str:
         arguments = tomllib.loads(f"table = {found[2]}")["table"]
         chosen = _selected(entries, arguments)
-        layouts = {"options": by_task, "per": across, "under": verdicts}
+        layouts = {
+            "options": by_task,
+            "per": across,
+            "under": verdicts,
+            "baselines": over_baselines,
+        }
         layout = next((layouts[key] for key in layouts if key in arguments), comparison)
         # Rows that are not shown still count in the correction for many comparisons.
         shown = arguments.pop("shown", "")

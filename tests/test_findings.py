@@ -2,6 +2,7 @@ import re
 import runpy
 import shlex
 
+import numpy as np
 import pytest
 from scipy import stats
 
@@ -26,6 +27,27 @@ def test_the_results_page_holds_the_committed_entries():
     assert "| `dense` |" in page
     entries = list(read_board(ROOT / "leaderboard").values())
     assert filled(page, entries) == page, "run benchmarks/findings.py, and check the text"
+
+
+def test_each_interval_in_the_prose_is_one_of_a_table():
+    lines = "".join((ROOT / name).read_text("utf-8") for name in ("docs/results.md", "README.md"))
+    in_tables, in_prose = (
+        {*re.findall(r"[\d.]+ ±[\d.]*\d", re.sub(left_out, "", lines, flags=re.M))}
+        for left_out in (r"^[^|\n].*", r"^\|.*")
+    )
+    assert in_prose
+    assert in_prose <= in_tables
+
+
+def test_a_gain_over_a_baseline_is_paired_by_seed():
+    board = [e for e in read_board(ROOT / "leaderboard").values() if e.suite == "contest"]
+    ensemble, student = (
+        np.mean([[run.metrics["nll"] for run in e.runs] for e in board if e.label == label], 0)
+        for label in ("ensemble", "hmc: student-t")
+    )
+    low, high = stats.ttest_rel(ensemble, student).confidence_interval()
+    page = '<!-- table { suites = ["contest"], baselines = ["ensemble"] } -->\n<!-- end -->'
+    assert f"`student-t` | **{(low + high) / 2:+.3f} ±{(high - low) / 2:.3f}" in filled(page, board)
 
 
 def test_the_pages_runs_can_be_planned(cli):
