@@ -128,8 +128,8 @@ def test_the_board_says_how_much_a_search_for_the_maximum_sparsity_pruned():
     [
         ("Gaussian (wide)", "Gaussian, wide"),
         ("fashion mnist", "correlated"),
-        ("spin gaussian", "SPIN, fan-in"),
-        ("spin gaussian", "gaussian"),
+        ("moped gaussian", "MOPED, narrow"),
+        ("moped gaussian", "gaussian"),
     ],
 )
 def test_the_filter_is_a_few_tabs_away_matches_printed_names_and_clears(committed, typed, found):
