@@ -79,7 +79,6 @@ def _files(entries: Sequence[Entry], repository: str) -> Iterator[tuple[str, str
         "spell": spell,
         "nll_axis": nll_axis,
         "gain_axis": gain_axis,
-        "handicap": handicap,
         "metrics": METRICS,
         "disqualifying": DISQUALIFYING_FLAGS,
         "published": published,
@@ -92,10 +91,8 @@ def _files(entries: Sequence[Entry], repository: str) -> Iterator[tuple[str, str
     found = contenders(entries)
     pages = {name: [t for t in tables if _page_of(t) == name] for name in _PAGES_OF_TABLES}
     paper = published.agreement(entries)
-    yield (
-        "index.html",
-        render_page("board.html", **shared, contenders=found, pages=pages, paper=paper),
-    )
+    verdicts = {"contenders": found, "handicap": handicap(found)}
+    yield "index.html", render_page("board.html", **shared, **verdicts, pages=pages, paper=paper)
     yield "verdicts.json", render_records([one.record() for one in found if one.overall], "json")
     for name, shown in pages.items():
         filters = _filters([standing.entry for table in shown for standing in table.standings])
