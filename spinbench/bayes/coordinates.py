@@ -28,8 +28,8 @@ class Coordinates(LogPosterior):
     during its warm-up. Without hyperparameters, a point holds the weights themselves.
     """
 
-    def __init__(self, bnn: BayesianNetwork, stiffness: Tensor) -> None:
-        super().__init__(bnn)
+    def __init__(self, bnn: BayesianNetwork, stiffness: Tensor, noise_rows: float = 0.0) -> None:
+        super().__init__(bnn, noise_rows)
         self.stiffness, self._written = stiffness, bnn.prior_traits().written
         self.hyperparameters = slice(len(bnn.mean), self.noise_index)
         """Where they are in a point."""

@@ -27,12 +27,13 @@ class LogPosterior:
     1. the weights, each divided by its entry of the prior's `weight_scales` if it has those;
     2. the prior's own parameters. One without a hyperprior gets N(its first value, 2²);
     3. for a regression whose noise is not known, the log of a factor on the network's noise sd.
-       The log of that sd, in standardised units, has the prior N(0, 2²).
+       The log of that sd, in standardised units, has the prior N(0, 2²), times the likelihood of
+       `noise_rows` imagined rows that are each missed by 1.
 
     All other parameters of the network stay as they are.
     """
 
-    def __init__(self, bnn: BayesianNetwork) -> None:
+    def __init__(self, bnn: BayesianNetwork, noise_rows: float = 0.0) -> None:
         if not isinstance(bnn.network, TaskNetwork):
             raise InputError("LogPosterior needs a network from setup.network or spinbench.load.")
         traits = bnn.prior_traits()
@@ -42,7 +43,7 @@ class LogPosterior:
                 "Choose another prior, or a variational method."
             )
         self._bnn, self._likelihood = bnn, likelihood_of(bnn.network.info)
-        self._can_batch = True
+        self._can_batch, self._noise_rows = True, noise_rows
         self._vague = traits.fitted_parameters
         self._names = (*traits.hyperparameters, *self._vague)
         self._sizes = [len(bnn.mean), *(traits.state[name].numel() for name in self._names)]
@@ -119,7 +120,9 @@ class LogPosterior:
             total = total + density.sum()
         offsets = [state[name] - self._bnn.state()[name].detach() for name in self._vague]
         if self._log_noise is not None and len(point) > self.noise_index:
-            offsets.append(self._log_noise.detach() + point[-1])
+            offsets.append(log_noise := self._log_noise.detach() + point[-1])
+            if self._noise_rows:
+                total = total - self._noise_rows * (log_noise + 0.5 * (-2 * log_noise).exp())
         for offset in offsets:
             total = total - 0.5 * (offset / _VAGUE_STD).square().sum()
         return weights, total

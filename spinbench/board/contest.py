@@ -167,9 +167,8 @@ def _lacks(entry: Entry, reference: Entry | None) -> Iterator[str]:
         r.data not in [each.data for each in reference.runs] for r in entry.finished
     ):
         yield "has read other data than the reference"
-    if digest_of_conditions(entry) not in rules.CONTEST_CONDITIONS.get(
-        entry.plugins.method.name, ()
-    ):
+    pins = rules.CONTEST_CONDITIONS.get(entry.plugins.method.name, ("", ""))
+    if digest_of_conditions(entry) != pins[_benchmark(entry) in rules.CONTEST_CLASSIFICATIONS]:
         ours, theirs = _conditions(entry), _conditions(reference) if reference else {}
         differing = [k for k in {**ours, **theirs} if ours.get(k) != theirs.get(k)]
         named = f" ({enumerated(differing, 4)})" if reference and entry.plugins.prior else ""
@@ -185,7 +184,7 @@ def digest_of_conditions(entry: Entry) -> str:
 
 
 def _conditions(entry: Entry) -> dict[str, Any]:
-    """By dotted key, the settings that all entries under a method share, on every benchmark."""
+    """By dotted key, the settings that all entries under a method share on such a benchmark."""
     plugins, settings = entry.plugins, entry.settings.model_dump(mode="json")
     read = {key: entry.fit_value(key) for key in settings["fit"] if key in entry.fit_keys}
     tables = {
@@ -197,7 +196,13 @@ def _conditions(entry: Entry) -> dict[str, Any]:
     flat = {f"{name}.{key}": v for name, table in tables.items() for key, v in table.items()}
     del flat["evaluate.batch_size"]
     general = {key: settings.get(key) for key in ("precision", "train_share")}
+    if _benchmark(entry) in rules.CONTEST_CLASSIFICATIONS:
+        flat = _without_noise(flat)
     return {**flat, **general, "protocol": entry.protocol}
+
+
+def _without_noise(conditions: dict[str, Any]) -> dict[str, Any]:
+    return {key: v for key, v in conditions.items() if not key.endswith((".noise", ".noise_rows"))}
 
 
 def _benchmark(entry: Entry) -> str:
@@ -211,7 +216,7 @@ def _benchmark(entry: Entry) -> str:
 def _identity(entry: Entry) -> str:
     """What an entrant's entries have in common."""
     plugins = entry.plugins.model_dump(exclude={"task", "ood"})
-    conditions = {key: v for key, v in _conditions(entry).items() if not key.endswith(".noise")}
+    conditions = _without_noise(_conditions(entry))
     return digest([entry.label, plugins, entry.tune, entry.sparsity, conditions])
 
 

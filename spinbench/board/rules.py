@@ -17,13 +17,14 @@ CONTEST_TASKS: dict[str, dict[str, object]] = {
     "Spambase": {"name": "spambase"},
     "MNIST": {"name": "mnist", "pool": 4},
 }
+CONTEST_CLASSIFICATIONS = ("Spambase", "MNIST")
 CONTEST_METHODS = {"hmc": "exact inference", "mean-field": "mean field"}
 CONTEST_REFERENCE = {"name": "gaussian", "std": 1.0}
 CONTEST_CONDITIONS = {
-    "hmc": ("46e7417779bc", "127316c30303"),
-    "mean-field": ("cad8e51b7fe0", "fe485a9a6cf5"),
+    "hmc": ("a3f3d1358de3", "127316c30303"),
+    "mean-field": ("fe485a9a6cf5", "cad8e51b7fe0"),
     "dense": ("4d0cceb81abb", "ca3061d3fa71"),
-    "ensemble": ("0b5c8dd8c04f", "3d7a3898fa6b"),
+    "ensemble": ("3d7a3898fa6b", "0b5c8dd8c04f"),
 }
 """By method, digests of what `suites/contest.toml` sets: for regression, and for classification,
 which has no noise. A test keeps them in step with that file.

@@ -70,6 +70,7 @@ class FitSettings(TrainingSettings):
     kl_weight: NonNegativeFloat = 1.0
     kl_warmup: Share = added(0.0)
     learn_scale: bool = added(False)
+    noise_rows: NonNegativeFloat = added(0.0)
     start: Literal["dense", "random"] = "dense"
     init_std: PositiveFloat = 0.01
     batch_norm: Literal["running", "per-draw"] = "running"

@@ -9,6 +9,7 @@ from spinbench import FitSettings, FitSetup, Method, Trainer
 
 _ABOUT_A_POSTERIOR = {
     "learn_scale",
+    "noise_rows",
     "scale_lr",
     "kl",
     "kl_weight",

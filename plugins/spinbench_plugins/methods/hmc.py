@@ -51,7 +51,7 @@ class Hmc(Method):
     """
 
     version = "2"
-    reads = ("epochs", "start", "kl", "kl_weight", "layers")
+    reads = ("epochs", "start", "kl", "kl_weight", "layers", "noise_rows")
     fits_output_terms = True
     runs_on_features = True
 
@@ -174,7 +174,7 @@ class _Sampler:
         self._chains, self._per_epoch, self._epochs = chains, method.per_epoch, settings.epochs
         self._warmup = round(_WARMUP_SHARE * method.per_epoch * settings.epochs)
         compiles = trainer.compiles(method.per_epoch * settings.epochs * 2**method.max_tree_depth)
-        self._target = _Target(chains, trainer, settings.kl_weight, compiles)
+        self._target = _Target(chains, trainer, settings, compiles)
         self._integrate: Integrator = partial(leapfrog, self._target)
         if compiles:
             examples = [chains.position.expand(4, -1, -1), torch.zeros_like(chains.position)]
@@ -267,11 +267,11 @@ class _Target:
     """The log posterior of each chain on all the training rows, which count by `data_weight`."""
 
     def __init__(
-        self, chains: HmcChains, trainer: Trainer, kl_weight: float, compiled: bool
+        self, chains: HmcChains, trainer: Trainer, settings: FitSettings, compiled: bool
     ) -> None:
-        self.coordinates = Coordinates(chains.bnn, chains.stiffness)
+        self.coordinates = Coordinates(chains.bnn, chains.stiffness, settings.noise_rows)
         self.data_weight = chains.stiffness.new_ones(())
-        self._observations = trainer.observations / kl_weight
+        self._observations = trainer.observations / settings.kl_weight
         inputs, targets = next(trainer.batches(trainer.observations))
         self._parts = self.coordinates.on_all_rows(inputs, targets, compiled)
 

@@ -76,8 +76,10 @@ class Chains(Samples):
     filled: Tensor
     squared_velocity: Tensor
 
-    def __init__(self, bnn: BayesianNetwork, chains: int, draws: int, temperature: float) -> None:
-        super().__init__(bnn, chains, draws)
+    def __init__(
+        self, bnn: BayesianNetwork, chains: int, draws: int, temperature: float, noise_rows: float
+    ) -> None:
+        super().__init__(bnn, chains, draws, noise_rows)
         for name in ("position", "velocity", "squared_gradient"):
             self.register_buffer(name, torch.zeros_like(self.points[:, 0]))
         self.squared_gradient.fill_(_FIRST_CURVATURE * temperature)

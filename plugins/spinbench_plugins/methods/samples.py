@@ -25,9 +25,11 @@ class Samples(nn.Module):
 
     points: Tensor
 
-    def __init__(self, bnn: BayesianNetwork, chains: int, draws: int) -> None:
+    def __init__(
+        self, bnn: BayesianNetwork, chains: int, draws: int, noise_rows: float = 0.0
+    ) -> None:
         super().__init__()
-        self.posterior = LogPosterior(bnn)
+        self.posterior = LogPosterior(bnn, noise_rows)
         self.bnn = bnn.requires_grad_(False)
         self.diagnostics: Mapping[str, float] = {}
         numbers = self.posterior.noise_index + 1

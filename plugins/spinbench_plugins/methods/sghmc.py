@@ -40,6 +40,7 @@ class Sghmc(Method):
     reads = (
         *("epochs", "passes", "batch_size", "start", "init_std", "kl", "kl_weight", "batch_norm"),
         *("label_smoothing", "mixup", "cutmix", "mix_probability", "erase", "layers", "freeze"),
+        "noise_rows",
     )
 
     fits_output_terms = True
@@ -96,7 +97,7 @@ class Sghmc(Method):
             freeze=settings.freeze,
         )
         kept = self._draws_to_keep(LogPosterior(bnn).noise_index + 1)
-        chains = Chains(bnn, self.chains, kept, self.temperature)
+        chains = Chains(bnn, self.chains, kept, self.temperature, settings.noise_rows)
         for position in chains.position:
             noise = noise_from_cpu(bnn.mean)
             weights = bnn.mean + settings.init_std * noise

@@ -17,6 +17,7 @@ _REPORTED_KL_REPEATS = 10
 class Variational:
     """A method's steps for minimising the NLL plus the KL. It is mixed into a `Method`."""
 
+    reads: ClassVar[Collection[str] | None] = FitSettings.model_fields.keys() - {"noise_rows"}
     fits_output_terms: ClassVar[bool] = True
     runs_on_features: ClassVar[bool] = True
 
