@@ -10,9 +10,16 @@ from torch import Tensor
 from spinbench.analysis.exhibit import CONTRASTS, GREY, Exhibit, legend_below, panels, plain
 from spinbench.analysis.study import Study, progress
 from spinbench.contracts.settings import Averaging
-from spinbench.metrics.classification import BINS, RowScores, bin_of, log_predictive
+from spinbench.metrics.classification import (
+    BINS,
+    RowScores,
+    auroc,
+    bin_of,
+    log_predictive,
+    uncertainty_by_row,
+    uncertainty_scores,
+)
 from spinbench.metrics.draws import RowTable, SplitDraws
-from spinbench.metrics.ood import auroc, uncertainty_by_row, uncertainty_scores
 from spinbench.runner.loading import SavedRow
 
 _HISTOGRAM_BINS = 30

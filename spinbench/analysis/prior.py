@@ -20,7 +20,7 @@ from spinbench.analysis.exhibit import (
 from spinbench.analysis.study import NotApplicableError, Study, bayesian_part, progress
 from spinbench.bayes.batch_norm import PerDrawStatistics
 from spinbench.errors import InputError
-from spinbench.metrics.ood import uncertainty_scores
+from spinbench.metrics.classification import uncertainty_scores
 from spinbench.runner.loading import SavedRow
 from spinbench.training.prediction import Predictor
 

@@ -13,8 +13,7 @@ from spinbench.analysis.study import NotApplicableError, Study, progress
 from spinbench.bayes.sampling import evaluating
 from spinbench.data.pixels import as_float
 from spinbench.data.splits import targets_of
-from spinbench.metrics.classification import RowScores, log_predictive
-from spinbench.metrics.ood import uncertainty_scores
+from spinbench.metrics.classification import RowScores, log_predictive, uncertainty_scores
 from spinbench.runner.loading import SavedRow
 from spinbench.training.prediction import Predictor
 

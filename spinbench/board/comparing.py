@@ -10,7 +10,7 @@ from spinbench.board.contest import contenders, verdict_tables
 from spinbench.board.entry import Entry
 from spinbench.board.folder import read_board
 from spinbench.board.grouping import Group, like_with_like, why_apart
-from spinbench.board.labels import unique_names
+from spinbench.board.standings import unique_names
 from spinbench.board.submission import entries_of
 from spinbench.errors import InputError, suggest
 from spinbench.reporting.comparison import Comparison

@@ -13,12 +13,14 @@ from torch import nn
 from spinbench.cli import sample
 from spinbench.cli.contract_checks import (
     Checks,
+    Finding,
     accepted_form,
+    attempt,
     method_checks,
     model_checks,
+    require,
     task_checks,
 )
-from spinbench.cli.findings import Finding, attempt, require
 from spinbench.cli.prior_checks import fits_tiny_networks, prior_checks
 from spinbench.contracts.options import Place
 from spinbench.contracts.registry import KINDS, Choice, Registry

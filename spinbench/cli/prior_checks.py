@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from spinbench.bayes.learned_scale import LearnedScale
 from spinbench.bayes.network import BayesianNetwork
 from spinbench.bayes.traits import jump_in_density
-from spinbench.cli.findings import (
+from spinbench.cli.contract_checks import (
     NotApplicableError,
     WrongError,
     keeps_device,

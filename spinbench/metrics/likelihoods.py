@@ -14,9 +14,15 @@ from torch.nn import functional as F
 
 from spinbench.contracts.settings import Averaging, EvaluateSettings
 from spinbench.contracts.task import VOID, DataInfo
-from spinbench.metrics.classification import ClassificationScores, fit_temperature, log_predictive
+from spinbench.metrics.classification import (
+    ClassificationScores,
+    fit_temperature,
+    log_predictive,
+    ood_metrics,
+    uncertainty_by_row,
+    uncertainty_scores,
+)
 from spinbench.metrics.draws import Block, JointLoss, RowTable, SplitDraws, replayable
-from spinbench.metrics.ood import ood_metrics, uncertainty_by_row, uncertainty_scores
 from spinbench.metrics.regression import mixture, regression_scores
 from spinbench.metrics.segmentation import PooledScores
 from spinbench.store.records import Chance

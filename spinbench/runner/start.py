@@ -19,8 +19,7 @@ from spinbench.runner.hardware import run_phases, usable_cores, why_on_the_cpu
 from spinbench.runner.plan import Stage, with_ancestors
 from spinbench.runner.progress import Progress
 from spinbench.runner.session import Request, Session
-from spinbench.runner.slurm import Cluster, require_slurm
-from spinbench.runner.slurm_settings import read_slurm_settings
+from spinbench.runner.slurm import Cluster, read_slurm_settings, require_slurm
 from spinbench.training.compiling import check_compiler, require_compile_cache
 
 _log = logging.getLogger("spinbench")

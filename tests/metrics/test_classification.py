@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 from spinbench.metrics import classification as ours
-from spinbench.metrics.ood import auroc, fpr95, ood_metrics, uncertainty_scores
+from spinbench.metrics.classification import auroc, fpr95, ood_metrics, uncertainty_scores
 from support.scores import classification_metrics
 
 

@@ -94,3 +94,43 @@ def _scale_kl(q: Posterior, center: Tensor, log_spread: Tensor) -> Tensor:
 def _log_precision(center: Tensor, log_spread: Tensor) -> Tensor:
     """log E[λ⁻²]."""
     return 2 * ((2 * log_spread).exp() - center)
+
+
+class RegularizedHorseshoe(Prior):
+    """The horseshoe with each scale λτ softly capped: its square is c²λ²τ² / (c² + λ²τ²).
+
+    λ is half-Cauchy for each weight, and τ for each tensor. τ and c = `cap` are in units of
+    `scale`. Piironen and Vehtari, 2017.
+    """
+
+    version = "1"
+
+    cap: PositiveFloat = 2.0
+    scale: Scale = 1.0
+    gain: Gain = 1.0
+
+    def setup(self, weights: Weights) -> State:
+        return {
+            "log_local": nn.Parameter(torch.zeros_like(weights.values)),
+            "log_global": nn.Parameter(weights.values.new_zeros(len(weights.tensors))),
+            "scale": weights.spread(weights.scales(self.scale, self.gain)),
+            **weights.groups(),
+        }
+
+    def log_prob(self, w: Tensor, state: State) -> Tensor:
+        std = self.weight_scales(state)
+        return -0.5 * ((w / std).square() + math.log(math.tau)) - std.log()
+
+    def log_hyperprior(self, state: State) -> Mapping[str, Tensor]:
+        return {name: log_half_cauchy_log_prob(state[name]) for name in ("log_local", "log_global")}
+
+    def weight_scales(self, state: State) -> Tensor:
+        uncapped = state["log_local"] + spread_groups(state["log_global"], state)
+        return state["scale"] * ((-2 * uncapped).exp() + self.cap**-2).rsqrt()
+
+    def kl(self, q: Posterior, state: State) -> Tensor:
+        return q.kl_to_normal(0.0, self.weight_scales(state))
+
+    def draw_weights(self, like: Tensor, state: State) -> Tensor:
+        drawn = {name: draw_half_cauchy(state[name]).log() for name in ("log_local", "log_global")}
+        return self.weight_scales({**state, **drawn}) * torch.randn_like(like)

@@ -14,7 +14,7 @@ from scipy import stats
 import spinbench
 from spinbench.bayes.perceptron import perceptron_nll
 from spinbench.bayes.task_network import TaskNetwork
-from spinbench.cli.findings import attempt
+from spinbench.cli.contract_checks import attempt
 from spinbench.cli.prior_checks import prior_checks
 from spinbench_plugins.methods import hamiltonian
 from spinbench_plugins.methods.hmc import Hmc
@@ -132,6 +132,27 @@ def test_without_data_the_horseshoe_is_sampled_as_it_is(method, fit):
     random = np.random.default_rng(0)
     exact = random.normal(size=10**6) * random.standard_cauchy((2, 10**6)).prod(0)
     assert drawn.abs().tanh().mean().item() == pytest.approx(np.tanh(abs(exact)).mean(), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("method", "fit"),
+    [
+        (many_chains(200, 8, 3), {}),
+        ({"name": "sghmc", "chains": 200, "momentum": 0.9, "step_size": 0.3}, {"passes": 2}),
+    ],
+    ids=["hmc", "sghmc"],
+)
+def test_imagined_rows_keep_the_noise_of_a_perfect_fit_from_zero(method, fit):
+    """Two rows missed by 1, and six not missed at all, make a Gamma density of the precision."""
+    rows = np.zeros((6, 1)), np.zeros(6)
+    module, _ = fit_rows(*rows, "gaussian", method, noise=None, noise_rows=2.0, **fit)
+    log_noise = np.linspace(-4, 4, 2000)
+    precision = np.exp(-2 * log_noise)
+    density = stats.gamma(4).pdf(precision) * precision * stats.norm(0, 2).pdf(log_noise)
+    mean = np.average(log_noise, weights=density)
+    std = np.average((log_noise - mean) ** 2, weights=density) ** 0.5
+    drawn = module.kept()[..., -1]
+    assert (drawn.mean().item(), drawn.std().item()) == pytest.approx((mean, std), abs=0.02)
 
 
 def test_a_step_that_follows_the_stiffness_leaves_the_density_as_it_is():
