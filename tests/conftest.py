@@ -4,10 +4,12 @@ import os
 import signal
 import sys
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import sklearn.datasets
 import torch
 
 from spinbench.cli.app import main
@@ -25,8 +27,12 @@ _REAL_DATA = os.environ.get("SPINBENCH_DATA") and Path(os.environ["SPINBENCH_DAT
 # Results are compared bit for bit across processes, which needs one thread count throughout.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# Large tensors then cost far fewer page faults.
+os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Each of several thousand runs would parse the same file again.
+sklearn.datasets.load_digits = cache(sklearn.datasets.load_digits)
 # By default much time goes into searching the libraries' objects for cycles.
 gc.set_threshold(50_000)
 
@@ -43,6 +49,8 @@ def _isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("SPINBENCH_CACHE", str(tmp_path / "cache"))
     # No test cuts the power, so none needs to wait for the disk.
     monkeypatch.setattr(os, "fsync", lambda _: None)
+    # ArviZ takes seconds for the thousand predictions by which chains are usually judged.
+    monkeypatch.setattr("spinbench_plugins.methods.samples._OUTPUTS_WATCHED", 30)
     torch.manual_seed(0)
 
 

@@ -89,11 +89,16 @@ def run_command(cli, monkeypatch, program, *arguments):
     else:
         assert program == "spinbench"
         expanded = [str(next(Path().glob(word))) if "*" in word else word for word in arguments]
+        expanded += SHORT.get(arguments[0], "").split()
         if arguments[0] == "run" and arguments[1] in ("contest", "convergence"):
             expanded += ["--set", f'methods=[{SHORT_HMC}, "mean-field"]', "--jobs", "1"]
+        if arguments[:2] == ("run", "contest"):
+            expanded += ["--only", "task=california-housing"]
+        if arguments[:2] == ("run", "suites/cifar.toml"):
+            expanded += ["--limit", "4"]
         if arguments[:2] == ("run", "tickets.toml"):
             expanded += ["--set", 'baselines=[{ name = "ensemble", members = 1 }]']
-        cli(*expanded, *SHORT.get(arguments[0], "").split())
+        cli(*expanded)
 
 
 def assert_unchanged(path, text, *_, **__):

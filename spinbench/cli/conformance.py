@@ -165,7 +165,7 @@ def _plan(
         # The checks meet it again, and report it.
         test = None
     if test and splits.info_of(test).kind == "segmentation":
-        keys["model"] = COMPANIONS["segmentation"]
+        keys["model"] = "conformance-pixels"
     elif test and splits.info_of(test).as_is == "int64":
         keys["model"] = "conformance-tokens"
     elif task.model_options and task.generating_weights() is not None:

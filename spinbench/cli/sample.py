@@ -1,4 +1,4 @@
-"""A local plugin file with the made-up data, and a model, that checks run on."""
+"""A local plugin file with the made-up data, and the models, that checks run on."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -50,6 +50,15 @@ class ConformanceTokens(Model):
 
     def build(self, data: DataInfo) -> nn.Module:
         return _Buckets(nn.Linear(_BUCKETS, data.outputs))
+
+
+class ConformancePixels(Model):
+    """A linear map from each pixel to its classes."""
+
+    version = "1"
+
+    def build(self, data: DataInfo) -> nn.Module:
+        return nn.Conv2d(data.input_shape[0], data.outputs, 1)
 
 
 class _Buckets(nn.Sequential):

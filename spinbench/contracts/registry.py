@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
@@ -111,11 +111,12 @@ class Registry:
         self.broken_hooks: dict[str, str] = {}
         self._manager = pluggy.PluginManager("spinbench")
         self._manager.add_hookspecs(hooks)
-        self._register_installed_hooks()
+        installed = entry_points()
+        self._register_hooks(installed.select(group="spinbench.hooks"))
         self._offers: dict[tuple[str, str], list[_Offer]] = {}
         self._imported_from: dict[str, Path] = {}
         # Reading a distribution's name parses all of its metadata.
-        installed, name_of = entry_points(), cache(attrgetter("name"))
+        name_of = cache(attrgetter("name"))
         for kind in KINDS:
             for entry in installed.select(group=f"spinbench.{kind}s"):
                 offer = _Offer(name_of(entry.dist) if entry.dist else entry.module, entry.load)
@@ -204,8 +205,8 @@ class Registry:
         except pluggy.PluginValidationError as error:
             raise InputError(f"{path}: a hook is wrong ({summarize(error)}). Fix it.") from error
 
-    def _register_installed_hooks(self) -> None:
-        for entry in entry_points(group="spinbench.hooks"):
+    def _register_hooks(self, entries: Iterable[EntryPoint]) -> None:
+        for entry in entries:
             try:
                 self._manager.register(entry.load(), name=entry.name)
             except (Exception, SystemExit) as error:

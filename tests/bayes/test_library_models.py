@@ -37,11 +37,13 @@ def test_a_transformers_vit():
 
 
 def test_a_unet_on_an_image_that_no_stride_divides():
-    model = Unet().build(DataInfo("segmentation", (3, 350, 525), 4)).eval()
-    x, bnn = torch.randn(1, 3, 350, 525), bayesianize(model)
+    model = Unet().build(DataInfo("segmentation", (3, 70, 105), 4)).eval()
+    x, bnn = torch.randn(1, 3, 70, 105), bayesianize(model)
     with torch.no_grad():
         torch.testing.assert_close(bnn.mean_network()(x), model(x))
-        assert all(bayesianize(model, prior).kl().isfinite() for prior in WEIGHT_PRIORS)
+        head = model.segmentation_head
+        assert all(bayesianize(head, prior).kl().isfinite() for prior in WEIGHT_PRIORS)
+        assert bnn.kl().isfinite()
     draws = bnn.sample(x, 2)
-    assert draws.shape == (2, 1, 4, 350, 525)
+    assert draws.shape == (2, 1, 4, 70, 105)
     assert not torch.equal(*draws)

@@ -22,6 +22,7 @@ BUILT_IN = [
     if registry.origins(kind, name) == ["spinbench"]
 ]
 OPTIONS = {
+    "hmc": {"max_tree_depth": 1, "per_epoch": 8, "doublings": 0},
     "timm": {"architecture": "resnet10t"},
     "table": {"path": "rows.csv", "target": "y"},
     "text": {"path": "rows.csv", "column": "x", "target": "y"},

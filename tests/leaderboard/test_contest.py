@@ -42,7 +42,9 @@ def entrant(label, gain, spread=0.001, method="hmc", **changes):
 
 
 def test_the_board_pins_what_the_suite_says(real_data):
-    session = Session(Request("contest", "out", real_data, {"seed": [0]}))
+    session = Session(
+        Request("contest", "out", real_data, {"seed": [0], "prior": ["gaussian", None]})
+    )
     with session.running():
         session.prepare()
         session.begin()

@@ -126,10 +126,9 @@ def test_the_board_says_how_much_a_search_for_the_maximum_sparsity_pruned():
 @pytest.mark.parametrize(
     ("typed", "found"),
     [
-        ("Gaussian (wide)", "Gaussian, wide"),
-        ("fashion mnist", "correlated"),
-        ("moped gaussian", "MOPED, narrow"),
-        ("moped gaussian", "gaussian"),
+        ("Gaussian (wide)", {"Gaussian, wide"}),
+        ("fashion mnist", {"correlated"}),
+        ("moped gaussian", {"MOPED, narrow", "gaussian"}),
     ],
 )
 def test_the_filter_is_a_few_tabs_away_matches_printed_names_and_clears(committed, typed, found):
@@ -139,7 +138,7 @@ def test_the_filter_is_a_few_tabs_away_matches_printed_names_and_clears(committe
         for _ in range(10):
             page.keyboard.press("Tab")
         page.keyboard.type(typed)
-        assert found in names.all_text_contents()
+        assert found <= set(names.all_text_contents())
         assert names.count() < everything
         page.goto(page.url)
         assert names.first.bounding_box()["y"] < 800

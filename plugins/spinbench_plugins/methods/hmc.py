@@ -140,6 +140,8 @@ class HmcChains(Samples):
             density = partial(log_prob, state=self.posterior.state(point))
             for _ in range(_MOST_HALVINGS):
                 is_far = density(weights) < density(anchor) - farthest
+                if not is_far.any():
+                    break
                 weights = torch.where(is_far, (weights + anchor) / 2, weights)
             self.position[number] = coordinates.point_at(weights, point)
 

@@ -25,7 +25,7 @@ from support.suites import untimed, write_plugin, write_suite
 SMALL = '{ name = "mlp", hidden = [4], batch_norm = false }'
 
 
-def many_chains(chains=400, per_epoch=12, depth=4):
+def many_chains(chains=400, per_epoch=8, depth=4):
     """A batch of chains costs little more than one."""
     return {"name": "hmc", "chains": chains, "per_epoch": per_epoch, "max_tree_depth": depth}
 
@@ -250,6 +250,7 @@ def test_an_unconverged_fit_doubles_twice_resumes_and_is_drawn(cli):
         priors='["laplace"]',
         methods='[{ name = "hmc", chains = 2, per_epoch = 8, max_tree_depth = 1 }]',
         fit='{ epochs = 2, start = "random", learn_scale = true }',
+        evaluate="{ samples = 2 }",
     )
     (row,) = whole = cli.run(suite, out="whole")
     (short,) = cli.run(

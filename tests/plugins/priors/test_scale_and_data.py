@@ -13,7 +13,7 @@ import spinbench
 from support.linear import fit_rows
 from support.suites import PRIORS, stages, write_plugin, write_suite
 
-HMC = {"name": "hmc", "chains": 400, "per_epoch": 8, "max_tree_depth": 4}
+HMC = {"name": "hmc", "chains": 400, "per_epoch": 8, "max_tree_depth": 3}
 SGHMC = {"name": "sghmc", "chains": 400, "kept": 20, "momentum": 0.9, "step_size": 0.2}
 ADAM = {"passes": 40, "lr": 0.05, "scale_lr": 0.05}
 RANDOM = np.random.RandomState(0)

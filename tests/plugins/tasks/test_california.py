@@ -12,6 +12,8 @@ from spinbench import DataSource
 from spinbench_plugins.tasks.california_housing import CaliforniaHousing
 from support.suites import write_suite
 
+FEW_DRAWS = ("--set", "evaluate.samples=3")
+
 
 @pytest.fixture
 def table():
@@ -65,7 +67,7 @@ def test_the_real_table(real_data):
 
 
 def test_the_shipped_suite_does_not_diverge(cli, real_data):
-    flags = ["--data", real_data, "--epochs", "1", "--only", "seed=0"]
+    flags = ["--data", real_data, "--epochs", "1", "--only", "seed=0", *FEW_DRAWS]
     rows = cli.run("suites/california.toml", *flags)
     assert all(math.isfinite(row[key]) for row in rows for key in ("rmse", "nll", "crps"))
     assert rows[0]["label"] == "dense"
@@ -73,5 +75,5 @@ def test_the_shipped_suite_does_not_diverge(cli, real_data):
 
 
 def test_spin_keeps_a_sane_noise_on_every_shipped_seed(cli, real_data):
-    flags = ["--data", real_data, "--epochs", "2", "--only", "label=spin@0.0"]
+    flags = ["--data", real_data, "--epochs", "2", "--only", "label=spin@0.0", *FEW_DRAWS]
     assert max(row["validation_nll"] for row in cli.run("suites/california.toml", *flags)) < 2

@@ -126,7 +126,7 @@ def test_the_real_files(real_data):
 
 def test_the_shipped_suites_learn_real_mnist(cli, real_data):
     flags = ["--data", real_data, "--epochs", "1", "--only", "seed=0"]
-    flags += ["--only", "label=gaussian", "--only", "label=dense"]
+    flags += ["--only", "label=gaussian", "--only", "label=dense", "--set", "evaluate.samples=3"]
     # One epoch on cropped and mirrored digits is too little to tell them from garments.
     for row in cli.run("suites/mnist.toml", *flags, out="paper"):
         assert row["accuracy"] > 0.7

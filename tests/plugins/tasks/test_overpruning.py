@@ -27,7 +27,16 @@ def test_uci_rows_are_those_of_the_standard_split(real_data, dataset, target):
 
 
 def test_seed_k_uses_split_k_and_every_family_beats_a_constant(cli, real_data):
-    selection = ("--data", real_data, "--only", "seed=0,3", "--epochs", "2")
+    selection = (
+        "--data",
+        real_data,
+        "--only",
+        "seed=0,3",
+        "--epochs",
+        "2",
+        "--set",
+        "fit.passes=100",
+    )
     rows = cli.run("overpruning-uci", *selection, "--set", f"benchmarks=[{{task={YACHT}}}]")
     splits = json.loads(Path("out/data.json").read_text())["splits"].values()
     assert {split["task"] for split in splits} == {f"uci dataset=yacht split={k}" for k in (0, 3)}

@@ -2,6 +2,7 @@
 
 import json
 from datetime import date, timedelta
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -33,10 +34,13 @@ def written(value, decimal, group, places):
     return text.translate({ord("."): decimal, ord(","): group})
 
 
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("marks", [(".", ""), (",", ""), (".", ","), (",", "."), (",", " ")])
-@pytest.mark.parametrize("separator", [",", ";", "\t", "|"])
-def test_any_row_is_read_the_same_alone_as_within_its_file(separator, marks, seed):
+FORMATS = list(product([(".", ""), (",", ""), (".", ","), (",", "."), (",", " ")], ",;\t|"))
+
+
+@pytest.mark.parametrize(("marks", "separator"), FORMATS)
+def test_any_row_is_read_the_same_alone_as_within_its_file(separator, marks):
+    # Every separator and every pair of marks meets both orders of a date.
+    seed = sum(divmod(FORMATS.index((marks, separator)), 4))
     random = np.random.default_rng([seed, ord(separator)])
     whole = np.append(random.integers(100, 9000, ROWS - 1), 1872).astype(float)
     fine = random.uniform(1, 9, ROWS).round(3)
