@@ -4,6 +4,8 @@ Both sample 32 tanh units under a fan-in Gaussian, on 256 rows of concrete, with
 rate is the median effective size of the predictions on validation rows, over all the seconds of
 sampling, warm-up included. A shared machine's speed drifts, so they take turns, and the medians
 of the rounds are shown. Before that, `hmc` runs alone, on ten times the rows and the draws.
+
+With learned scales, NUTS samples either the weights (centred) or the weights over their scales.
 """
 
 import argparse
@@ -15,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 
 os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
@@ -24,19 +27,19 @@ import torch
 
 import spinbench
 
-CHAINS, UNITS, GAIN = 8, 32, 1.41
+CHAINS, UNITS, GAIN, HYPERPRIOR_STD = 8, 32, 1.41, 1.5
 CONCRETE = {"task": {"name": "uci", "dataset": "concrete"}, "train_share": 0.307}
 Timing = dict[str, float]
 
 
-def ours(out: str, transitions: int, **keys: object) -> Timing:
+def ours(out: str, transitions: int, learns: bool = False, **keys: object) -> Timing:
     suite = {
         **CONCRETE,
         "seeds": [0],
         "model": {"name": "mlp", "hidden": [UNITS]},
         "priors": [{"name": "gaussian", "std": "fan-in", "gain": GAIN}],
         "methods": [{"name": "hmc", "per_epoch": transitions // 10, "doublings": 0}],
-        "fit": {"start": "random", "epochs": 10},
+        "fit": {"start": "random", "epochs": 10, "learn_scale": learns},
         **keys,
     }
     row = spinbench.run(suite, out, device="cpu", jobs=1, progress=False).iloc[0]
@@ -45,8 +48,10 @@ def ours(out: str, transitions: int, **keys: object) -> Timing:
     return {"seconds": seconds, "gradients": row.gradients, "ess": row.ess_median}
 
 
-def nuts(out: str, transitions: int, depth: int, chain_method: str) -> Callable[[], Timing]:
-    """A compiled run, on the rows of ours in `out`."""
+def nuts(
+    out: str, transitions: int, depth: int, chain_method: str, scales: str
+) -> Callable[[], Timing]:
+    """A compiled run, on the rows of ours in `out`. `scales`: fixed, centred or non-centred."""
     import jax
     import numpyro
     from numpyro import distributions, infer
@@ -62,16 +67,23 @@ def nuts(out: str, transitions: int, depth: int, chain_method: str) -> Callable[
     )
     y = (train.targets - train.targets.mean()) / train.targets.std()
 
-    def outputs(w, inputs):
+    shapes = {"w1": (x.shape[1], UNITS), "b1": (UNITS,), "w2": (UNITS,), "b2": (1,)}
+    stds = {"w1": GAIN / x.shape[1] ** 0.5, "b1": 1.0, "w2": GAIN / UNITS**0.5, "b2": 1.0}
+
+    def outputs(drawn, inputs):
+        w = drawn
+        if scales == "non-centred":
+            w = {name: drawn[name] * jax.numpy.exp(drawn[f"log {name}"]) for name in shapes}
         return jax.numpy.tanh(inputs @ w["w1"] + w["b1"]) @ w["w2"] + w["b2"]
 
     def model():
-        shapes = {"w1": (x.shape[1], UNITS), "b1": (UNITS,), "w2": (UNITS,), "b2": (1,)}
-        stds = {"w1": GAIN / x.shape[1] ** 0.5, "w2": GAIN / UNITS**0.5}
-        w = {
-            name: numpyro.sample(name, distributions.Normal(0, stds.get(name, 1)).expand(shape))
-            for name, shape in shapes.items()
-        }
+        w = {}
+        for name, std in stds.items():
+            if scales != "fixed":
+                hyperprior = distributions.Normal(np.log(std), HYPERPRIOR_STD)
+                w[f"log {name}"] = numpyro.sample(f"log {name}", hyperprior)
+                std = jax.numpy.exp(w[f"log {name}"]) if scales == "centred" else 1.0
+            w[name] = numpyro.sample(name, distributions.Normal(0, std).expand(shapes[name]))
         noise = numpyro.sample("noise", distributions.LogNormal(0, 2))
         numpyro.sample("y", distributions.Normal(outputs(w, x), noise), obs=y)
 
@@ -101,13 +113,13 @@ def nuts(out: str, transitions: int, depth: int, chain_method: str) -> Callable[
     return timed
 
 
-def race(transitions: int, depths: list[int], rounds: int) -> None:
+def race(transitions: int, depths: list[int], rounds: int, learns: bool) -> None:
+    forms = ("centred", "non-centred") if learns else ("fixed",)
     with tempfile.TemporaryDirectory() as out:
-        ours(out, transitions)
-        contenders = {"hmc": lambda: ours(tempfile.mkdtemp(dir=out), transitions)}
-        for depth in depths:
-            for chains in ("sequential", "vectorized"):
-                contenders[f"NUTS, depth {depth}, {chains}"] = nuts(out, transitions, depth, chains)
+        ours(out, transitions, learns)
+        contenders = {"hmc": lambda: ours(tempfile.mkdtemp(dir=out), transitions, learns)}
+        for setting in product(depths, ("sequential", "vectorized"), forms):
+            contenders["NUTS, depth {}, {}, {}".format(*setting)] = nuts(out, transitions, *setting)
         timings = [{name: run() for name, run in contenders.items()} for _ in range(rounds)]
     print("| | Seconds | µs a gradient | Effective draws a second |\n|---|--:|--:|--:|")
     for name, found in timings[0].items():
@@ -129,6 +141,7 @@ def main() -> None:
     parser.add_argument("--transitions", type=int, default=400, help="of each chain")
     parser.add_argument("--depths", type=int, nargs="*", default=[5, 6, 7], help="of NUTS")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--learn-scale", action="store_true", help="in the race")
     parser.add_argument("--alone", type=float, help="only hmc, on this share of kin8nm")
     parser.add_argument("--no-growth", action="store_true", help="only the race")
     options = parser.parse_args()
@@ -145,7 +158,7 @@ def main() -> None:
             flags = ["--alone", str(share), "--transitions", str(factor * options.transitions)]
             subprocess.run([sys.executable, __file__, *flags], check=True)
         print()
-    return race(options.transitions, options.depths, options.rounds)
+    return race(options.transitions, options.depths, options.rounds, options.learn_scale)
 
 
 if __name__ == "__main__":
