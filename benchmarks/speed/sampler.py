@@ -2,10 +2,12 @@
 
 Both sample 32 tanh units under a fan-in Gaussian, on 256 rows of concrete, with eight chains. A
 rate is the median effective size of the predictions on validation rows, over all the seconds of
-sampling, warm-up included. A shared machine's speed drifts, so they take turns, and the medians
-of the rounds are shown. Before that, `hmc` runs alone, on ten times the rows and the draws.
+sampling, warm-up included. A shared machine's speed drifts, so they take turns. Each round has
+its own random numbers, and medians are shown. Before that, `hmc` runs alone, on ten times the rows
+and the draws.
 
-With learned scales, NUTS samples either the weights (centred) or the weights over their scales.
+With learned scales the posterior is that of the suite `convergence`, and NUTS samples either the
+weights (centred) or the weights over their scales.
 """
 
 import argparse
@@ -27,8 +29,9 @@ import torch
 
 import spinbench
 
-CHAINS, UNITS, GAIN, HYPERPRIOR_STD = 8, 32, 1.41, 1.5
-CONCRETE = {"task": {"name": "uci", "dataset": "concrete"}, "train_share": 0.307}
+CHAINS, UNITS, GAIN, HYPERPRIOR_STD, NOISE_ROWS = 8, 32, 1.41, 1.5, 2.0
+CONCRETE = {"task": {"name": "uci", "dataset": "concrete", "split": 0}, "train_share": 0.307}
+LEARNED = {"learn_scale": True, "noise_rows": NOISE_ROWS}
 Timing = dict[str, float]
 
 
@@ -39,7 +42,7 @@ def ours(out: str, transitions: int, learns: bool = False, **keys: object) -> Ti
         "model": {"name": "mlp", "hidden": [UNITS]},
         "priors": [{"name": "gaussian", "std": "fan-in", "gain": GAIN}],
         "methods": [{"name": "hmc", "per_epoch": transitions // 10, "doublings": 0}],
-        "fit": {"start": "random", "epochs": 10, "learn_scale": learns},
+        "fit": {"start": "random", "epochs": 10, **(LEARNED if learns else {})},
         **keys,
     }
     row = spinbench.run(suite, out, device="cpu", jobs=1, progress=False).iloc[0]
@@ -50,8 +53,8 @@ def ours(out: str, transitions: int, learns: bool = False, **keys: object) -> Ti
 
 def nuts(
     out: str, transitions: int, depth: int, chain_method: str, scales: str
-) -> Callable[[], Timing]:
-    """A compiled run, on the rows of ours in `out`. `scales`: fixed, centred or non-centred."""
+) -> Callable[[int], Timing]:
+    """A run by seed, on the rows of ours in `out`. `scales`: fixed, centred or non-centred."""
     import jax
     import numpyro
     from numpyro import distributions, infer
@@ -85,12 +88,16 @@ def nuts(
                 std = jax.numpy.exp(w[f"log {name}"]) if scales == "centred" else 1.0
             w[name] = numpyro.sample(name, distributions.Normal(0, std).expand(shapes[name]))
         noise = numpyro.sample("noise", distributions.LogNormal(0, 2))
+        if scales != "fixed":
+            numpyro.factor("imagined", NOISE_ROWS * distributions.Normal(0, noise).log_prob(1.0))
         numpyro.sample("y", distributions.Normal(outputs(w, x), noise), obs=y)
 
     # One compiled loop for the whole run, as NumPyro's own driver compiles again on every call.
     kernel, warmup = infer.NUTS(model, max_tree_depth=depth), round(0.3 * transitions)
-    keys = jax.random.split(jax.random.key(0), CHAINS)
-    starts = jax.jit(jax.vmap(lambda key: kernel.init(key, warmup, None, (), {})))(keys)
+    initialize = jax.jit(jax.vmap(lambda key: kernel.init(key, warmup, None, (), {})))
+
+    def starts_of(seed):
+        return jax.block_until_ready(initialize(jax.random.split(jax.random.key(seed), CHAINS)))
 
     def step(state, _):
         state = kernel.sample(state, (), {})
@@ -100,9 +107,10 @@ def nuts(
         return jax.lax.scan(step, start, length=transitions)[1]
 
     run = jax.vmap(chain) if chain_method == "vectorized" else lambda s: jax.lax.map(chain, s)
-    compiled = jax.jit(run).lower(starts).compile()
+    compiled = jax.jit(run).lower(starts_of(0)).compile()
 
-    def timed() -> Timing:
+    def timed(seed: int) -> Timing:
+        starts = starts_of(seed)
         began = time.perf_counter()
         draws, steps = jax.block_until_ready(compiled(starts))
         seconds = time.perf_counter() - began
@@ -117,15 +125,20 @@ def race(transitions: int, depths: list[int], rounds: int, learns: bool) -> None
     forms = ("centred", "non-centred") if learns else ("fixed",)
     with tempfile.TemporaryDirectory() as out:
         ours(out, transitions, learns)
-        contenders = {"hmc": lambda: ours(tempfile.mkdtemp(dir=out), transitions, learns)}
+        contenders = {
+            "hmc": lambda seed: ours(tempfile.mkdtemp(dir=out), transitions, learns, seeds=[seed])
+        }
         for setting in product(depths, ("sequential", "vectorized"), forms):
             contenders["NUTS, depth {}, {}, {}".format(*setting)] = nuts(out, transitions, *setting)
-        timings = [{name: run() for name, run in contenders.items()} for _ in range(rounds)]
-    print("| | Seconds | µs a gradient | Effective draws a second |\n|---|--:|--:|--:|")
-    for name, found in timings[0].items():
-        seconds = np.median([timing[name]["seconds"] for timing in timings])
-        cost, rate = 1e6 * seconds / found["gradients"], found["ess"] / seconds
-        print(f"| {name} | {seconds:.1f} | {cost:.1f} | {rate:.0f} |")
+        timings = [{name: run(seed) for name, run in contenders.items()} for seed in range(rounds)]
+    print("| | Seconds | µs a gradient | Effective draws a second | By round |")
+    print("|---|--:|--:|--:|--:|")
+    for name in contenders:
+        own = [timing[name] for timing in timings]
+        seconds = np.median([each["seconds"] for each in own])
+        cost = np.median([1e6 * each["seconds"] / each["gradients"] for each in own])
+        rates = [round(each["ess"] / each["seconds"]) for each in own]
+        print(f"| {name} | {seconds:.1f} | {cost:.1f} | {np.median(rates):.0f} | {rates} |")
 
 
 def alone(share: float, transitions: int) -> None:
