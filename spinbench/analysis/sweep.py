@@ -140,6 +140,8 @@ def _note(numbers: Sequence[Mapping[str, Any]], rows: Sequence[Row]) -> str:
     note = f"Means of {seeds} seeds, with 95 % intervals." if most > 1 else "One seed."
     if any(row.partial for row in rows):
         note += " Partial data."
+    if improving := [row for row in rows if row.still_improving]:
+        note += f" {'All' if len(improving) == len(rows) else 'Some'} fits were still improving."
     for flag in FLAGS:
         flagged = [row for row in numbers if flag in row["flags"]]
         if len(flagged) == len(numbers):

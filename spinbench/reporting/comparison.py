@@ -110,7 +110,7 @@ class Comparison:
         ]
         if not found:
             return f"{start}, but no entry differs significantly from '{self.against}'."
-        return f"{start}; beside '{self.against}', {' and '.join(found)}."
+        return f"{start}; {' and '.join(found)} than '{self.against}'."
 
     def _place(self, standing: Standing) -> tuple[bool, float]:
         """As on the board, an entry that lacks seeds or is flagged as broken cannot be the best."""

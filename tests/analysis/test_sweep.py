@@ -55,6 +55,13 @@ def test_each_point_is_an_entrys_mean_with_its_t_interval(finished):
     assert scales.groupby("series").value.count().to_dict() == {"gaussian": 8, "laplace": 0}
 
 
+def test_a_figure_says_that_its_fits_were_still_improving(finished):
+    folder, rows = finished
+    assert rows.still_improving.all()
+    exhibit = next(sweeps(RunFolder(folder), {"prior": "laplace"}, "nll"))
+    assert "All fits were still improving" in " ".join(exhibit.figure.get_suptitle().split())
+
+
 def test_shift_starts_at_the_clean_test_set(finished):
     folder, rows = finished
     benchmark = rows.benchmark[0]

@@ -128,6 +128,8 @@ def test_better_follows_the_metrics_direction():
     ]
     for metric, word in (("nll", "worse"), ("accuracy", "better"), ("mine", "higher")):
         assert f"| {word} |\n" in rendered(rows, "markdown", metric=metric)
+    conclusion = Comparison(*lineups_of(rows), "nll", "gaussian").conclusion()
+    assert conclusion.endswith("'higher' is significantly worse than 'gaussian'.")
     assert r"\textbf{3.5" in rendered(rows, "latex", metric="accuracy")
     assert r"\textbf" not in rendered(rows, "latex", metric="mine")
 
