@@ -11,6 +11,8 @@ BAOAB splitting, which is exact for a Gaussian at any stable step):
 Each number has its own h = step size / √curvature, which is the same as giving it that mass. At
 equilibrium, the mean squared gradient is the curvature times the temperature. It is estimated
 during warm-up and then frozen. With minibatches it includes their noise, which shrinks h to match.
+No chain takes it to be below the mean over chains: one that warmed up in a flat region would keep
+steps too long for the stiff ones, and so visit those too seldom.
 """
 
 import math
@@ -30,7 +32,8 @@ _FIRST_CURVATURE, _LEAST_CURVATURE = 1e6, 1e-4
 # It remembers this share of the steps so far, and so forgets the way to equilibrium.
 _MEMORY_SHARE, _SHORTEST_MEMORY = 0.1, 10
 # A gradient is cut off at this many times its usual size. Otherwise one step into a region far
-# stiffer than warm-up saw would throw a chain out for good.
+# stiffer than warm-up saw would throw a chain out for good. Short steps raise the limit to
+# 1 / step size, so that its bias vanishes with theirs.
 _LARGEST_GRADIENT = 10.0
 _COOLING_FRICTION = 0.05
 # Above this many numbers a step is bound by arithmetic, and one chain at a time is as fast.
@@ -41,6 +44,7 @@ _MOST_NUMBERS_BATCHED = 20_000
 class Dynamics:
     """The settings of the chains. `observations` is the weight of a batch's mean NLL in U."""
 
+    warmup_step_size: float
     step_size: float
     momentum: float
     temperature: float
@@ -148,19 +152,18 @@ class Langevin:
         squared, temperature = chains.squared_gradient[:, :size], dynamics.temperature_at(progress)
         memory = (_MEMORY_SHARE * step).clamp(min=_SHORTEST_MEMORY)
         # In warm-up, this also bounds the friction from below, so that chains settle sooner.
-        forgetting = (progress - dynamics.warmup_share < 0) / memory
+        is_warmup = progress - dynamics.warmup_share < 0
+        forgetting = is_warmup / memory
         at_final_temperature = gradient.square() * (dynamics.temperature / temperature)
         squared.lerp_(at_final_temperature + _LEAST_CURVATURE * dynamics.temperature, forgetting)
 
         # h is length times unit.
         cycle = (1 + torch.cos(math.pi * dynamics.phase(progress))) / 2
-        length, unit = (
-            cycle * (dynamics.step_size * math.sqrt(dynamics.temperature)),
-            squared.rsqrt(),
-        )
-        velocity.sub_(
-            gradient.mul_(unit).clamp_(-_LARGEST_GRADIENT, _LARGEST_GRADIENT).mul_(length)
-        )
+        step_size = torch.where(is_warmup, dynamics.warmup_step_size, cycle * dynamics.step_size)
+        length = step_size * math.sqrt(dynamics.temperature)
+        unit = squared.maximum(squared.mean(0)).rsqrt_()
+        largest = max(_LARGEST_GRADIENT, 1 / dynamics.step_size)
+        velocity.sub_(gradient.mul_(unit).clamp_(-largest, largest).mul_(length))
         friction = forgetting.clamp(min=1 - dynamics.momentum)
         if dynamics.temperature < 1:
             is_cooling = (progress / dynamics.warmup_share - 0.75).abs() < 0.25

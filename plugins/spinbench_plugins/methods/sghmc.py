@@ -20,6 +20,8 @@ from spinbench_plugins.methods.variational import RANDOM_START_STD, noise_from_c
 
 _USUAL_DRAWS, _FEWEST_DRAWS, _USUAL_NUMBERS_KEPT = 100, 8, 2**24
 _FEWEST_STEPS, _MOST_STEPS, _ROWS_PER_PASS = 8, 20, 5000
+# Long steps reach the posterior sooner, but bias the draws where its curvature varies.
+_WARMUP_STEP, _SAMPLING_STEP = 0.1, 0.05
 _BYTES = 4
 # Choosing which draws to keep makes a list of the steps.
 _BYTES_PER_STEP = 40
@@ -36,7 +38,7 @@ class Sghmc(Method):
     of Zhang et al., 2020. `langevin.py` has the equations.
     """
 
-    version = "2"
+    version = "3"
     reads = (
         *("epochs", "passes", "batch_size", "start", "init_std", "kl", "kl_weight", "batch_norm"),
         *("label_smoothing", "mixup", "cutmix", "mix_probability", "erase", "layers", "freeze"),
@@ -48,7 +50,7 @@ class Sghmc(Method):
 
     chains: Annotated[int, Field(gt=0, le=1000)] = 4
     temperature: PositiveFloat = 1.0
-    step_size: Annotated[float, Field(gt=0, lt=2)] = 0.1
+    step_size: Annotated[float, Field(gt=0, lt=2)] | None = None
     momentum: Annotated[float, Field(ge=0, lt=1)] | None = None
     warmup_share: Annotated[float, Field(gt=0, lt=1)] = 0.3
     cycles: Annotated[int, Field(ge=0, le=10_000)] = 0
@@ -113,7 +115,8 @@ class Sghmc(Method):
         usual_momentum = 0.997 if full_batch else 0.95
         observations = trainer.observations / setup.settings.kl_weight
         dynamics = Dynamics(
-            step_size=self.step_size,
+            warmup_step_size=self.step_size or _WARMUP_STEP,
+            step_size=self.step_size or _SAMPLING_STEP,
             momentum=usual_momentum if self.momentum is None else self.momentum,
             temperature=self.temperature,
             warmup_share=self.warmup_share,

@@ -4,6 +4,7 @@ import logging
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import distributions as dist
@@ -124,27 +125,54 @@ HIERARCHY = """
         def load_validation(self, source):
             return spinbench.Split(X, Y)
 """
+GRID = np.array([[-3.0], [-2.0], [-1.0], [0.0], [0.5], [1.0], [2.0], [3.0]])
+LEVELS = np.array([0.1, 0.5, 0.9])
+# A row for each level: the quantiles of the function on the grid, and then of the noise.
+NUTS_QUANTILES = np.array([
+    [-0.610, -0.598, -0.664, -0.194, 0.431, 0.521, 0.415, 0.104, 0.213],
+    [-0.351, -0.374, -0.462, 0.090, 0.670, 0.735, 0.655, 0.622, 0.301],
+    [0.250, -0.090, -0.258, 0.334, 0.878, 0.952, 0.870, 0.878, 0.443],
+])  # fmt: skip
 
 
-@pytest.mark.slow
-def test_a_hierarchical_prior_predicts_as_under_numpyros_nuts():
-    import jax
-    import numpy as np
-    import numpyro
-    from numpyro import distributions, infer
+def largest_miss(draws):
+    """How far the share of the draws below one of NUTS's quantiles is from its level."""
+    shares = (draws[:, None] < NUTS_QUANTILES).mean(0)
+    return np.abs(shares - LEVELS[:, None]).max()
 
+
+@pytest.mark.parametrize(
+    ("method", "passes"),
+    [
+        ('name = "sghmc", chains = 64, full_batch_steps = 2', 1000),
+        pytest.param('name = "sghmc", kept = 1000', 4000, marks=pytest.mark.slow),
+        pytest.param('name = "hmc", per_epoch = 300', 1, marks=pytest.mark.slow),
+    ],
+    ids=["many-chains", "four-chains", "hmc"],
+)
+def test_a_hierarchical_prior_predicts_as_under_numpyros_nuts(method, passes):
     suite = write_suite(
         plugins=write_plugin(HIERARCHY),
         task='"wave"',
         model='{ name = "mlp", hidden = [4], activation = "tanh", batch_norm = false }',
         priors='[{ name = "ard", per = "layer" }]',
-        methods='[{ name = "sghmc", chains = 32, full_batch_steps = 2 }]',
-        fit='{ epochs = 10, passes = 4000, start = "random" }',
+        methods=f"[{{ {method} }}]",
+        fit=f'{{ epochs = 10, passes = {passes}, start = "random" }}',
     )
     spinbench.run(suite, "out", progress=False)
-    data, grid = runpy.run_path("mine.py"), np.linspace(-3, 3, 13)[:, None]
-    module = spinbench.load("out")
-    ours = torch.stack([draw(torch.tensor(grid).float()) for draw in module.draws(3200)]).numpy()
+    module, grid = spinbench.load("out"), torch.tensor(GRID).float()
+    ours = module.predictions(grid, spinbench.DataInfo("regression", (1,), 1))
+    assert largest_miss(ours.flatten(0, 1).numpy()) < 0.04
+
+
+@pytest.mark.slow
+def test_the_recorded_quantiles_are_those_of_numpyros_nuts():
+    import jax
+    import numpyro
+    from numpyro import distributions, infer
+
+    write_plugin(HIERARCHY)
+    data = runpy.run_path("mine.py")
 
     def model():
         def layer(name, *shape):
@@ -153,7 +181,7 @@ def test_a_hierarchical_prior_predicts_as_under_numpyros_nuts():
 
         w1, b1, w2, b2 = layer("w1", 1, 4), layer("b1", 4), layer("w2", 4), layer("b2", 1)
         noise = numpyro.sample("noise", distributions.LogNormal(0, 2))
-        numpyro.deterministic("f", jax.numpy.tanh(grid @ w1 + b1) @ w2 + b2)
+        numpyro.deterministic("f", jax.numpy.tanh(GRID @ w1 + b1) @ w2 + b2)
         mean = jax.numpy.tanh(data["X"] @ w1 + b1) @ w2 + b2
         numpyro.sample("y", distributions.Normal(mean, noise), obs=data["Y"])
 
@@ -161,12 +189,4 @@ def test_a_hierarchical_prior_predicts_as_under_numpyros_nuts():
     nuts = infer.MCMC(kernel, num_warmup=2000, num_samples=20_000, progress_bar=False)
     nuts.run(jax.random.key(0))
     theirs = nuts.get_samples()
-    levels = [0.1, 0.5, 0.9]
-    expected = np.quantile(theirs["f"], levels, axis=0)
-    gaps = np.abs(np.quantile(ours[..., 0], levels, axis=0) - expected) / (
-        expected[2] - expected[0]
-    )
-    noises = [np.quantile(each, levels) for each in (ours[:, 0, 1], theirs["noise"])]
-    print("largest gap, in widths of the 80 % interval:", gaps.max(), "noise:", noises)
-    assert gaps.max() < 0.12
-    assert noises[0] == pytest.approx(noises[1], rel=0.1)
+    assert largest_miss(np.c_[theirs["f"], theirs["noise"]]) < 0.02
