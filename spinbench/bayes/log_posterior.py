@@ -82,6 +82,11 @@ class LogPosterior:
         """A weight is the first of these plus the second times its number, if they are there."""
         return None, self._bnn.prior.weight_scales(state)
 
+    def log_volume(self, point: Tensor) -> Tensor:
+        """The log of the volume of weights that a unit volume of points stands for."""
+        scales = self.frame(self.state(point))[1]
+        return point.new_zeros(()) if scales is None else scales.log().sum()
+
     def _weights_and_scales(self, point: Tensor) -> tuple[Tensor, Tensor | None]:
         (center, scales), numbers = self.frame(self.state(point)), self._parts(point)[0]
         scaled = numbers if scales is None else numbers * scales

@@ -158,11 +158,7 @@ class HmcChains(Samples):
 
     def keep(self, positions: Tensor, coordinates: Coordinates, most: int) -> None:
         """Add `(chains, draws, numbers)` in those coordinates. The oldest draws make room."""
-
-        def as_kept(position: Tensor) -> Tensor:
-            return self.posterior.point_at(coordinates.weights(position), position)
-
-        points = coordinates.for_each(as_kept, positions.flatten(0, 1)).view_as(positions)
+        points = self.points_at(positions.flatten(0, 1), coordinates).view_as(positions)
         points = F.pad(points, (0, self.points.shape[2] - points.shape[2]))
         self.points = torch.cat([self.points, points], 1)[:, -most:].contiguous()
 

@@ -13,18 +13,22 @@ equilibrium, the mean squared gradient is the curvature times the temperature. I
 during warm-up and then frozen. With minibatches it includes their noise, which shrinks h to match.
 No chain takes it to be below the mean over chains: one that warmed up in a flat region would keep
 steps too long for the stiff ones, and so visit those too seldom.
+
+The chains move in `Coordinates`. In units of a scale of its own, a weight would get stiffer without
+bound as that scale wanders, so under such a prior the stiffness is estimated and frozen likewise.
+Shared scales are held by their weights, and mix far better with the stiffness left at 0.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from spinbench import BayesianNetwork
+from spinbench import BayesianNetwork, Coordinates
 from spinbench_plugins.methods.samples import Samples
 
 # The estimate starts high, so that the first steps are small, and has a floor for flat directions.
@@ -36,8 +40,10 @@ _MEMORY_SHARE, _SHORTEST_MEMORY = 0.1, 10
 # 1 / step size, so that its bias vanishes with theirs.
 _LARGEST_GRADIENT = 10.0
 _COOLING_FRICTION = 0.05
+_STIFFNESS_UPDATES = 100
 # Above this many numbers a step is bound by arithmetic, and one chain at a time is as fast.
 _MOST_NUMBERS_BATCHED = 20_000
+_ADDED_IN_VERSION_3 = ("stiffness", "squared_slope")
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,11 @@ class Dynamics:
         to_go = (1 - progress * (2 / self.warmup_share)).clamp(min=0)
         return (to_go * math.log(self.first_data_weight)).exp()
 
+    def forgetting(self, progress: Tensor, step: Tensor) -> Tensor:
+        """The weight of this step in the estimates of curvature: 0 after warm-up."""
+        memory = (_MEMORY_SHARE * step).clamp(min=_SHORTEST_MEMORY)
+        return (progress - self.warmup_share < 0) / memory
+
     def temperature_at(self, progress: Tensor) -> Tensor:
         """Cold chains would be too slow to leave their start, so they cool from 1 only then."""
         to_go = (3 - progress * (4 / self.warmup_share)).clamp(0, 1)
@@ -79,6 +90,9 @@ class Chains(Samples):
     squared_gradient: Tensor
     filled: Tensor
     squared_velocity: Tensor
+    stiffness: Tensor
+    squared_slope: Tensor
+    """The likelihood's mean squared gradient along each weight, which `stiffness` follows."""
 
     def __init__(
         self, bnn: BayesianNetwork, chains: int, draws: int, temperature: float, noise_rows: float
@@ -89,11 +103,20 @@ class Chains(Samples):
         self.squared_gradient.fill_(_FIRST_CURVATURE * temperature)
         self.register_buffer("filled", torch.zeros((), dtype=torch.long))
         self.register_buffer("squared_velocity", torch.zeros(()))
+        for name in _ADDED_IN_VERSION_3:
+            self.register_buffer(name, torch.zeros_like(bnn.mean))
+        self.register_load_state_dict_pre_hook(_fill_in_stiffness)  # type: ignore[no-untyped-call]
+        self._noise_rows = noise_rows
+
+    def coordinates(self) -> Coordinates:
+        """Those of `position`."""
+        return Coordinates(self.bnn, self.stiffness, self._noise_rows)
 
     def kept(self) -> Tensor:
         """During warm-up, the chains' present positions stand in."""
-        filled = int(self.filled)
-        return self.points[:, :filled] if filled else self.position[:, None]
+        if filled := int(self.filled):
+            return self.points[:, :filled]
+        return self.points_at(self.position, self.coordinates())[:, None]
 
     def kinetic_temperature(self) -> float:
         """The mean squared velocity at the kept draws. Above `temperature`, the chains run hot."""
@@ -111,59 +134,79 @@ class Chains(Samples):
 
 
 class Langevin:
-    """What the training loop calls: `update` with each batch, and then `keep_if_due`."""
+    """What the training loop calls: `update` with each batch, and then `after_step`."""
 
     def __init__(self, chains: Chains, dynamics: Dynamics, example: tuple[Tensor, Tensor]) -> None:
         self._chains, self._dynamics = chains, dynamics
+        self._coordinates = chains.coordinates()
+        hyperparameters = self._coordinates.noise_index - len(chains.stiffness)
+        self._has_local_scales = hyperparameters >= len(chains.stiffness)
         self._batched = self._can_batch(*example)
 
     def update(self, inputs: Tensor, targets: Tensor, step: Tensor, steps: int) -> Tensor:
-        points = self._chains.position[:, : self._chains.posterior.size]
+        chains, coordinates, dynamics = self._chains, self._coordinates, self._dynamics
+        points = chains.position[:, : chains.posterior.size]
         parts, progress = partial(self._parts, inputs, targets), step / float(steps)
-        data_weight = self._dynamics.data_weight(progress)
+        data_weight = dynamics.data_weight(progress)
         weights = torch.stack([data_weight, torch.ones_like(data_weight)])
-        weights = weights * self._dynamics.observations
+        weights = weights * dynamics.observations
+        differentiated = partial(_differentiated, weights=weights, apart=self._has_local_scales)
         if self._batched:
-            gradient, values = _differentiated(torch.vmap(parts), points, weights)
+            values, *gradients = differentiated(torch.vmap(parts), points)
         else:
-            each = [_differentiated(parts, point, weights) for point in points]
-            gradient, values = map(torch.stack, zip(*each, strict=True))
-        self._move(gradient, progress, step)
+            each = [differentiated(parts, point) for point in points]
+            values, *gradients = map(torch.stack, zip(*each, strict=True))
+        forgetting = dynamics.forgetting(progress, step)
+        if self._has_local_scales:
+            found = coordinates.for_each(coordinates.stiffness_at, points, gradients[0]).mean(0)
+            chains.squared_slope.lerp_(found / dynamics.temperature_at(progress), forgetting)
+        self._move(sum(gradients[1:], gradients[0]), progress, forgetting)
         return values.mean(0)
 
-    def keep_if_due(self, step: int, steps: int) -> None:
-        chains = self._chains
+    @torch.no_grad()
+    def after_step(self, step: int, steps: int) -> None:
+        chains, coordinates = self._chains, self._coordinates
+        warmup = self._dynamics.warmup_share * steps
+        is_due = step < warmup and step % math.ceil(warmup / _STIFFNESS_UPDATES) == 0
+        if is_due and self._has_local_scales:
+            stiffness = coordinates.over_alike_units(chains.squared_slope)
+            restiffened = partial(coordinates.restiffened, stiffness)
+            chains.position.copy_(coordinates.for_each(restiffened, chains.position))
+            chains.stiffness.copy_(stiffness)
         slot = _slots(self._dynamics, steps, chains.points.shape[1]).get(step)
         if slot is not None:
-            chains.points[:, slot] = chains.position
+            chains.points[:, slot] = chains.points_at(chains.position, coordinates)
             chains.filled.fill_(slot + 1)
             chains.squared_velocity += chains.velocity[:, : chains.posterior.size].square().mean()
 
     def _parts(self, inputs: Tensor, targets: Tensor, point: Tensor) -> Tensor:
         """U per observation, in two parts: the likelihood's and the prior's."""
-        posterior, dynamics = self._chains.posterior, self._dynamics
+        posterior, dynamics = self._coordinates, self._dynamics
         nll, on_outputs = posterior.batch_terms(point, inputs, targets)
         log_prior = posterior.log_prior(point) + dynamics.rows * on_outputs
+        if dynamics.temperature != 1:
+            # Tempering the change of coordinates would make the target depend on the stiffness.
+            change = posterior.log_volume(point) - self._chains.posterior.log_volume(point)
+            log_prior = log_prior + (dynamics.temperature - 1) * change
         return torch.stack([nll, log_prior.to(nll.dtype) / -dynamics.observations])
 
-    def _move(self, gradient: Tensor, progress: Tensor, step: Tensor) -> None:
+    def _move(self, gradient: Tensor, progress: Tensor, forgetting: Tensor) -> None:
         chains, dynamics, size = self._chains, self._dynamics, gradient.shape[1]
         position, velocity = chains.position[:, :size], chains.velocity[:, :size]
         squared, temperature = chains.squared_gradient[:, :size], dynamics.temperature_at(progress)
-        memory = (_MEMORY_SHARE * step).clamp(min=_SHORTEST_MEMORY)
-        # In warm-up, this also bounds the friction from below, so that chains settle sooner.
-        is_warmup = progress - dynamics.warmup_share < 0
-        forgetting = is_warmup / memory
         at_final_temperature = gradient.square() * (dynamics.temperature / temperature)
         squared.lerp_(at_final_temperature + _LEAST_CURVATURE * dynamics.temperature, forgetting)
 
         # h is length times unit.
         cycle = (1 + torch.cos(math.pi * dynamics.phase(progress))) / 2
-        step_size = torch.where(is_warmup, dynamics.warmup_step_size, cycle * dynamics.step_size)
+        step_size = torch.where(
+            forgetting > 0, dynamics.warmup_step_size, cycle * dynamics.step_size
+        )
         length = step_size * math.sqrt(dynamics.temperature)
         unit = squared.maximum(squared.mean(0)).rsqrt_()
         largest = max(_LARGEST_GRADIENT, 1 / dynamics.step_size)
         velocity.sub_(gradient.mul_(unit).clamp_(-largest, largest).mul_(length))
+        # In warm-up there is more friction, so that chains settle sooner.
         friction = forgetting.clamp(min=1 - dynamics.momentum)
         if dynamics.temperature < 1:
             is_cooling = (progress / dynamics.warmup_share - 0.75).abs() < 0.25
@@ -182,7 +225,7 @@ class Langevin:
             return False
         points = chains.eval().position[:, : chains.posterior.size]
         try:
-            _differentiated(torch.vmap(partial(self._parts, inputs, targets)), points, 1.0)
+            _differentiated(torch.vmap(partial(self._parts, inputs, targets)), points, 1.0, False)
         except (RuntimeError, ValueError):
             # A model or a prior that branches on values.
             return False
@@ -190,12 +233,19 @@ class Langevin:
 
 
 def _differentiated(
-    parts: Callable[[Tensor], Tensor], at: Tensor, weights: Tensor | float
-) -> tuple[Tensor, Tensor]:
-    """The gradient of the weighted sum of the parts, and the parts themselves."""
+    parts: Callable[[Tensor], Tensor], at: Tensor, weights: Tensor | float, apart: bool
+) -> tuple[Tensor, ...]:
+    """The parts, and then the gradient of their weighted sum, or if `apart`, that of each."""
     at = at.detach().requires_grad_()
     values = parts(at)
-    return torch.autograd.grad((values * weights).sum(), at)[0], values.detach()
+    terms = (values * weights).unbind(-1) if apart else [values * weights]
+    gradients = [torch.autograd.grad(term.sum(), at, retain_graph=apart)[0] for term in terms]
+    return values.detach(), *gradients
+
+
+def _fill_in_stiffness(chains: Chains, stored: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    for name in _ADDED_IN_VERSION_3:
+        stored.setdefault(prefix + name, chains.get_buffer(name))
 
 
 @cache

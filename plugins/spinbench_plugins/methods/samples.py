@@ -7,7 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spinbench import BayesianNetwork, DataInfo, FitSetup, InputError, LogPosterior, mixing_of
+from spinbench import (
+    BayesianNetwork,
+    Coordinates,
+    DataInfo,
+    FitSetup,
+    InputError,
+    LogPosterior,
+    mixing_of,
+)
 from spinbench_plugins.methods.variational import scale_columns, untrained
 
 ROWS_WATCHED = 100
@@ -42,6 +50,15 @@ class Samples(nn.Module):
     def kept(self) -> Tensor:
         """The part of `points` that has been filled."""
         return self.points
+
+    def points_at(self, positions: Tensor, coordinates: Coordinates) -> Tensor:
+        """The points of `posterior` that rows of positions in those coordinates stand for."""
+
+        def point_at(position: Tensor) -> Tensor:
+            return self.posterior.point_at(coordinates.weights(position), position)
+
+        points: Tensor = coordinates.for_each(point_at, positions)
+        return points
 
     def draws(self, count: int) -> Iterator[Callable[[Tensor], Tensor]]:
         """Up to `count` networks, spaced evenly along the chains."""

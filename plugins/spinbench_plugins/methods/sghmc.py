@@ -100,12 +100,11 @@ class Sghmc(Method):
         )
         kept = self._draws_to_keep(LogPosterior(bnn).noise_index + 1)
         chains = Chains(bnn, self.chains, kept, self.temperature, settings.noise_rows)
+        coordinates = chains.coordinates()
         for position in chains.position:
             noise = noise_from_cpu(bnn.mean)
             weights = bnn.mean + settings.init_std * noise
-            point = chains.posterior.point_at(
-                RANDOM_START_STD * noise if start == "fresh" else weights
-            )
+            point = coordinates.point_at(RANDOM_START_STD * noise if start == "fresh" else weights)
             position[: len(point)] = point
         return chains
 
@@ -130,7 +129,7 @@ class Sghmc(Method):
         trainer.train(
             chains,
             update=langevin.update,
-            after_step=langevin.keep_if_due,
+            after_step=langevin.after_step,
             steps_per_batch=self._steps_per_pass(trainer.observations) if full_batch else 1,
         )
         chains.diagnostics = {

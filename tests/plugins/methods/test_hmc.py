@@ -354,3 +354,14 @@ def test_cold_chains_from_a_random_start_have_the_exact_spread():
     assert module.kept()[..., 0].std().item() == pytest.approx(
         (0.1 / (1 + x.T @ x).item()) ** 0.5, rel=0.1
     )
+
+
+def test_cold_chains_temper_each_weight_over_its_scale_whatever_the_coordinates():
+    x = np.full((4, 1), 5.0)
+    method = {"name": "sghmc", "chains": 200, "temperature": 0.5, "momentum": 0.95}
+    module, _ = fit_rows(x, 0.3 * x[:, 0], "ard", method, passes=6)
+    w, scale = np.linspace(-0.5, 1, 3000)[:, None], np.exp(np.linspace(-6, 8, 500))
+    density = stats.norm.pdf(w, 0.3, 0.1) * stats.norm.pdf(w / scale)
+    cold = (density * stats.halfcauchy.pdf(scale) * scale) ** 2
+    exact = np.average(np.log(scale), weights=cold.sum(0) / scale)
+    assert module.kept()[..., 1].mean().item() == pytest.approx(exact, abs=0.05)

@@ -58,7 +58,21 @@ def test_every_prior_with_a_density_classifies(cli):
     assert len({module(pixels).sum().item() for _ in range(5)}) > 1
 
 
-def test_it_resumes_to_the_same_result_and_needs_no_dense_network(cli):
+def test_chains_stay_cool_as_the_horseshoes_scales_wander(cli):
+    """In units of its scale alone, a weight that the data hold gets stiffer as that scale grows."""
+    suite = write_suite(
+        model='{ name = "mlp", hidden = [100], batch_norm = false }',
+        priors='[{ name = "horseshoe", global_scale = "fan-in" }]',
+        methods='[{ name = "sghmc", chains = 1, step_size = 0.1 }]',
+        fit="{ epochs = 5, passes = 8, batch_size = 64, validation_samples = 1 }",
+    )
+    (row,) = cli.run(suite)
+    assert row["heat"] == pytest.approx(1, abs=0.1)
+    assert row["accuracy"] > 0.95
+
+
+@pytest.mark.parametrize("prior", ['["gaussian"]', '["horseshoe"]'])
+def test_it_resumes_to_the_same_result_and_needs_no_dense_network(cli, prior):
     plugins = write_plugin("""
         import pathlib
         @spinbench.hookimpl
@@ -68,7 +82,8 @@ def test_it_resumes_to_the_same_result_and_needs_no_dense_network(cli):
     """)
     suite = write_suite(
         plugins=plugins,
-        methods='[{ name = "sghmc", chains = 2, cycles = 2 }]',
+        priors=prior,
+        methods='[{ name = "sghmc", chains = 2, cycles = 2, warmup_share = 0.8 }]',
         fit='{ epochs = 4, start = "random" }',
         augment="{ crop = 1 }",
     )
