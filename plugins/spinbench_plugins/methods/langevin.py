@@ -15,15 +15,15 @@ No chain takes it to be below the mean over chains: one that warmed up in a flat
 steps too long for the stiff ones, and so visit those too seldom.
 
 The chains move in `Coordinates`. In units of a scale of its own, a weight would get stiffer without
-bound as that scale wanders, so under such a prior the stiffness is estimated and frozen likewise.
-Shared scales are held by their weights, and mix far better with the stiffness left at 0.
+bound as that scale wanders, so its stiffness is estimated and frozen likewise. Shared scales are
+held by their weights, and mix far better with the stiffness left at 0.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -41,6 +41,8 @@ _MEMORY_SHARE, _SHORTEST_MEMORY = 0.1, 10
 _LARGEST_GRADIENT = 10.0
 _COOLING_FRICTION = 0.05
 _STIFFNESS_UPDATES = 100
+# A scale of fewer weights than this can have an infinite mean square, even given those weights.
+_WEIGHTS_THAT_HOLD_A_SCALE = 2.5
 # Above this many numbers a step is bound by arithmetic, and one chain at a time is as fast.
 _MOST_NUMBERS_BATCHED = 20_000
 _ADDED_IN_VERSION_3 = ("stiffness", "squared_slope")
@@ -139,8 +141,8 @@ class Langevin:
     def __init__(self, chains: Chains, dynamics: Dynamics, example: tuple[Tensor, Tensor]) -> None:
         self._chains, self._dynamics = chains, dynamics
         self._coordinates = chains.coordinates()
-        hyperparameters = self._coordinates.noise_index - len(chains.stiffness)
-        self._has_local_scales = hyperparameters >= len(chains.stiffness)
+        self._has_own_scale = _has_own_scale(self._coordinates, chains.position[0])
+        self._estimates_stiffness = bool(self._has_own_scale.any())
         self._batched = self._can_batch(*example)
 
     def update(self, inputs: Tensor, targets: Tensor, step: Tensor, steps: int) -> Tensor:
@@ -150,14 +152,14 @@ class Langevin:
         data_weight = dynamics.data_weight(progress)
         weights = torch.stack([data_weight, torch.ones_like(data_weight)])
         weights = weights * dynamics.observations
-        differentiated = partial(_differentiated, weights=weights, apart=self._has_local_scales)
+        differentiated = partial(_differentiated, weights=weights, apart=self._estimates_stiffness)
         if self._batched:
             values, *gradients = differentiated(torch.vmap(parts), points)
         else:
             each = [differentiated(parts, point) for point in points]
             values, *gradients = map(torch.stack, zip(*each, strict=True))
         forgetting = dynamics.forgetting(progress, step)
-        if self._has_local_scales:
+        if self._estimates_stiffness:
             found = coordinates.for_each(coordinates.stiffness_at, points, gradients[0]).mean(0)
             chains.squared_slope.lerp_(found / dynamics.temperature_at(progress), forgetting)
         self._move(sum(gradients[1:], gradients[0]), progress, forgetting)
@@ -168,8 +170,8 @@ class Langevin:
         chains, coordinates = self._chains, self._coordinates
         warmup = self._dynamics.warmup_share * steps
         is_due = step < warmup and step % math.ceil(warmup / _STIFFNESS_UPDATES) == 0
-        if is_due and self._has_local_scales:
-            stiffness = coordinates.over_alike_units(chains.squared_slope)
+        if is_due and self._estimates_stiffness:
+            stiffness = coordinates.over_alike_units(chains.squared_slope) * self._has_own_scale
             restiffened = partial(coordinates.restiffened, stiffness)
             chains.position.copy_(coordinates.for_each(restiffened, chains.position))
             chains.stiffness.copy_(stiffness)
@@ -205,13 +207,15 @@ class Langevin:
         length = step_size * math.sqrt(dynamics.temperature)
         unit = squared.maximum(squared.mean(0)).rsqrt_()
         largest = max(_LARGEST_GRADIENT, 1 / dynamics.step_size)
-        velocity.sub_(gradient.mul_(unit).clamp_(-largest, largest).mul_(length))
+        is_cut_off = gradient.mul_(unit).abs() > largest
+        velocity.sub_(gradient.clamp_(-largest, largest).mul_(length))
         # In warm-up there is more friction, so that chains settle sooner.
         friction = forgetting.clamp(min=1 - dynamics.momentum)
         if dynamics.temperature < 1:
             is_cooling = (progress / dynamics.warmup_share - 0.75).abs() < 0.25
             friction = friction.clamp(min=is_cooling * _COOLING_FRICTION)
-        momentum = 1 - friction
+        # Steps that are too long for a place would heat the chain. Friction changes no equilibrium.
+        momentum = (1 - friction) * ~is_cut_off
         spread = ((1 - momentum.square()) * temperature).sqrt()
         before = velocity.clone()
         velocity.mul_(momentum).add_(torch.randn_like(gradient).mul_(spread))
@@ -241,6 +245,19 @@ def _differentiated(
     terms = (values * weights).unbind(-1) if apart else [values * weights]
     gradients = [torch.autograd.grad(term.sum(), at, retain_graph=apart)[0] for term in terms]
     return values.detach(), *gradients
+
+
+def _has_own_scale(coordinates: Coordinates, point: Tensor) -> Tensor:
+    """For each weight, whether some hyperparameter scales it and at most one other."""
+    point = point.detach().clone().requires_grad_()
+    volume = coordinates.log_volume(point)
+    if not volume.requires_grad:
+        return torch.zeros_like(coordinates.stiffness, dtype=torch.bool)
+    is_local = torch.autograd.grad(volume, point)[0].abs() < _WEIGHTS_THAT_HOLD_A_SCALE
+    before, after = (
+        coordinates.frame(coordinates.state(at))[1] for at in (point, point + is_local)
+    )
+    return cast(Tensor, before != after)
 
 
 def _fill_in_stiffness(chains: Chains, stored: dict[str, Tensor], prefix: str, *_: Any) -> None:

@@ -71,6 +71,30 @@ def test_chains_stay_cool_as_the_horseshoes_scales_wander(cli):
     assert row["accuracy"] > 0.95
 
 
+@pytest.mark.parametrize(
+    ("prior", "tensors"),
+    [
+        ('"gaussian"', []),
+        ('{ name = "ard", per = "layer" }', ["second bias"]),
+        ('"ard"', ["second weight", "second bias"]),
+        ('"horseshoe"', ["first weight", "first bias", "second weight", "second bias"]),
+    ],
+)
+def test_only_weights_with_a_scale_of_their_own_are_measured_by_the_data(prior, tensors):
+    suite = write_suite(
+        plugins=write_plugin(HIERARCHY),
+        task='"wave"',
+        model='{ name = "mlp", hidden = [4], activation = "tanh", batch_norm = false }',
+        priors=f"[{prior}]",
+        methods='["sghmc"]',
+        fit='{ epochs = 1, start = "random" }',
+    )
+    spinbench.run(suite, "out", progress=False)
+    names = ["first weight", "first bias", "second weight", "second bias"]
+    parts = zip(names, spinbench.load("out").stiffness.split(4), strict=True)
+    assert [name for name, part in parts if part.any()] == tensors
+
+
 @pytest.mark.parametrize("prior", ['["gaussian"]', '["horseshoe"]'])
 def test_it_resumes_to_the_same_result_and_needs_no_dense_network(cli, prior):
     plugins = write_plugin("""
