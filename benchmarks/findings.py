@@ -156,14 +156,15 @@ def _cell(gain: Gain) -> str:
     return marks.get(gain.verdict, "{}").format(gain)
 
 
-def verdicts(entries: Sequence[Entry], under: str) -> Rows:
+def verdicts(entries: Sequence[Entry], under: str, each_benchmark: bool = True) -> Rows:
     """The contest's gains under one method. Those that are `better` or `worse` are bold."""
     body = [
         [f"`{one.label}`", f"`{overall.verdict}`", *map(_cell, (overall, *one.gains.values()))]
         for one in contenders(entries)
         if one.method == under and not one.is_reference and (overall := one.overall)
     ]
-    return [["Entry", "Verdict", "Overall", *rules.CONTEST_TASKS], *body]
+    rows = [["Entry", "Verdict", "Overall", *rules.CONTEST_TASKS], *body]
+    return rows if each_benchmark else [row[:3] for row in rows]
 
 
 def over_baselines(entries: Sequence[Entry], baselines: Sequence[str]) -> Rows:
