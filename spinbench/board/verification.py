@@ -41,6 +41,8 @@ def discrepancies(claimed: Entry, again: Entry, tolerance: float | None) -> Iter
             yield f"The {kind} has other options, or another version, than the entry says."
     if _settings_used(claimed) != _settings_used(again):
         yield "The entry's command runs other settings than the entry says."
+    if claimed.partial != again.partial:
+        yield f"{'The entry' if claimed.partial else 'This run'} had only part of the data."
     for before, after in _pairs(claimed, again):
         if before.data and after.data != before.data:
             yield f"Seed {before.seed} read other data."
@@ -128,4 +130,4 @@ def _settings_used(entry: Entry) -> list[object]:
     unused = {"fit"} if entry.plugins.pruner else {"fit", "finetune", "prune"}
     fit = entry.settings.fit.model_dump(include={*entry.fit_keys}, exclude_defaults=True)
     settings = entry.settings.model_dump(exclude=unused)
-    return [entry.protocol, entry.sparsity, entry.partial, entry.tune, settings, fit]
+    return [entry.protocol, entry.sparsity, entry.tune, settings, fit]

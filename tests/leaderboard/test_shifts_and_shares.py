@@ -52,6 +52,14 @@ def test_verify_judges_the_nll_under_shift():
     assert "nll_shift differs" in next(found)
 
 
+def test_verify_blames_a_sample_of_the_data_and_not_the_command():
+    whole, sample = (
+        parsed(changed(made_up_entry("a", [0.3, 0.4]), {"partial": partial}))[0]
+        for partial in (False, True)
+    )
+    assert list(discrepancies(whole, sample, None)) == ["This run had only part of the data."]
+
+
 def test_a_share_has_its_own_titled_table_and_is_not_the_papers():
     paper = {"protocol": "paper", "shortened": False, "plugins.task.name": "mnist"}
     whole, tenth = (
