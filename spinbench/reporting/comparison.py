@@ -96,7 +96,7 @@ class Comparison:
             }
 
     def conclusion(self) -> str:
-        """What it shows, in a sentence. Empty if it has no best entry."""
+        """What it shows, in words. Empty if it has no best entry."""
         if not self.is_best(best := self.standings[0]):
             return ""
         title = metric_named(self.metric).title
@@ -104,13 +104,13 @@ class Comparison:
         if not self.differences:
             return f"{start}, but a test needs at least two seeds."
         found = [
-            f"{', '.join(labels)} {'is' if len(labels) == 1 else 'are'} significantly {verdict}"
+            f"Significantly {verdict} than '{self.against}': {', '.join(labels)}."
             for verdict in ("better", "worse")
             if (labels := [f"'{s.label}'" for s in self.standings if self.verdict(s) == verdict])
         ]
         if not found:
             return f"{start}, but no entry differs significantly from '{self.against}'."
-        return f"{start}; {' and '.join(found)} than '{self.against}'."
+        return " ".join([f"{start}.", *found])
 
     def _place(self, standing: Standing) -> tuple[bool, float]:
         """As on the board, an entry that lacks seeds or is flagged as broken cannot be the best."""

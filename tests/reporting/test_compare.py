@@ -120,6 +120,19 @@ def test_significance_is_corrected_and_p_is_not():
     assert "open: 6 seeds" in rendered(rows, "table")
 
 
+def test_the_conclusion_names_the_best_and_keeps_the_better_apart_from_the_worse():
+    shifts = {"best": -2, "good": -1, "bad": 1}
+    rows = made_up_rows("gaussian", BY_SEED) + made_up_rows("same", BY_SEED)
+    for label, shift in shifts.items():
+        rows += made_up_rows(label, BY_SEED + shift + JITTER)
+    first, better, worse = Comparison(*lineups_of(rows)).conclusion().split(". ")
+    assert "'best'" in first
+    assert "better" in better
+    assert better.endswith(": 'best', 'good'")
+    assert "worse" in worse
+    assert worse.endswith(": 'bad'.")
+
+
 def test_better_follows_the_metrics_direction():
     rows = [
         row
@@ -128,8 +141,6 @@ def test_better_follows_the_metrics_direction():
     ]
     for metric, word in (("nll", "worse"), ("accuracy", "better"), ("mine", "higher")):
         assert f"| {word} |\n" in rendered(rows, "markdown", metric=metric)
-    conclusion = Comparison(*lineups_of(rows), "nll", "gaussian").conclusion()
-    assert conclusion.endswith("'higher' is significantly worse than 'gaussian'.")
     assert r"\textbf{3.5" in rendered(rows, "latex", metric="accuracy")
     assert r"\textbf" not in rendered(rows, "latex", metric="mine")
 
