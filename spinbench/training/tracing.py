@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import attrgetter
 from typing import Any
 
@@ -34,7 +34,8 @@ class Trace:
 def trace(function: Callable[..., Tensor], arguments: Sequence[Tensor]) -> Trace:
     """Calls the function once and undoes the call. Raises if a graph could not stand for it."""
     device, undo = arguments[0].device, _Undo()
-    rewrites = CPU_REWRITES if device.type == "cpu" else {}
+    faster = _CPU_REWRITES if device.type == "cpu" else {}
+    rewrites = {operation: partial(_if_float32, form) for operation, form in faster.items()}
 
     def watched(*given: Tensor) -> Tensor:
         with _NoCopiesToPython(), undo:
@@ -130,9 +131,7 @@ def _with_everything_as_arguments(recorded: fx.GraphModule, device: torch.device
     return Trace(fx.GraphModule(torch.nn.Module(), graph), tensors)
 
 
-def _tanh(x: Tensor) -> Any:
-    if x.dtype != torch.float32:
-        return NotImplemented
+def _tanh(x: Tensor) -> Tensor:
     x = x.clamp(-_TANH_IS_ONE, _TANH_IS_ONE)
     square = x * x
     above, below = (
@@ -142,9 +141,32 @@ def _tanh(x: Tensor) -> Any:
     return x * above / below
 
 
+def _log1p(x: Tensor) -> Tensor:
+    """The plain logarithm, which is several times as fast, and what rounding 1 + x took from it."""
+    rounded = x + 1
+    lost = (x - (rounded - 1)) / rounded
+    # It is NaN where the logarithm is infinite.
+    return rounded.log() + torch.where(lost.abs() < 1, lost, 0)
+
+
+def _softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Any:
+    return torch.where(x > threshold, x, _log1p(x.exp())) if beta == 1 else NotImplemented
+
+
+def _logaddexp(a: Tensor, b: Tensor) -> Tensor:
+    apart = torch.where(a == b, 0, a - b).abs()
+    return a.maximum(b) + _log1p((-apart).exp())
+
+
+def _log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
+    """With what torch's backward pass takes from it."""
+    decayed = (-x.abs()).exp()
+    return x.clamp(max=0) - _log1p(decayed), decayed
+
+
 def _product(left: Tensor, right: Tensor) -> Any:
     """A product in which either side is a vector."""
-    if left.dtype != torch.float32 or 1 not in (*left.shape, *right.shape):
+    if 1 not in (*left.shape, *right.shape):
         return NotImplemented
     return (left.unsqueeze(2) * right.unsqueeze(0)).sum(1)
 
@@ -156,8 +178,6 @@ def _product_plus_bias(bias: Tensor, left: Tensor, right: Tensor, **factors: flo
 
 def _batched_product(left: Tensor, right: Tensor) -> Any:
     """A layer of many networks at once. On the same inputs, that is one large product."""
-    if left.dtype != torch.float32:
-        return NotImplemented
     if 1 in (*left.shape[1:], *right.shape[1:]):
         return (left.unsqueeze(3) * right.unsqueeze(1)).sum(2)
     if left.stride(0):
@@ -170,10 +190,19 @@ def _batched_product(left: Tensor, right: Tensor) -> Any:
     return (stacked @ shared.T).view(count, units, -1).transpose(1, 2)
 
 
-CPU_REWRITES: dict[Any, Callable[..., Any]] = {
-    torch.ops.aten.tanh.default: _tanh,
-    torch.ops.aten.mm.default: _product,
-    torch.ops.aten.addmm.default: _product_plus_bias,
-    torch.ops.aten.bmm.default: _batched_product,
+def _if_float32(rewrite: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    applies = all(tensor.dtype == torch.float32 for tensor in _tensors(args))
+    return rewrite(*args, **kwargs) if applies else NotImplemented
+
+
+_CPU_REWRITES: dict[Any, Callable[..., Any]] = {
+    _aten.tanh.default: _tanh,
+    _aten.log1p.default: _log1p,
+    _aten.softplus.default: _softplus,
+    _aten.logaddexp.default: _logaddexp,
+    _aten.log_sigmoid_forward.default: _log_sigmoid,
+    _aten.mm.default: _product,
+    _aten.addmm.default: _product_plus_bias,
+    _aten.bmm.default: _batched_product,
 }
-"""Each returns NotImplemented to leave an operation as it is."""
+"""Faster forms for float32 on a CPU. NotImplemented leaves an operation as it is."""

@@ -11,7 +11,7 @@ import spinbench
 from spinbench.contracts.options import Place
 from spinbench.contracts.registry import Registry
 from spinbench.training import compiling
-from spinbench.training.tracing import CPU_REWRITES, trace
+from spinbench.training.tracing import trace
 from spinbench_plugins.methods.mean_field import FlipoutNetwork
 from support.suites import (
     PRIORS,
@@ -125,11 +125,41 @@ def test_machine_code_agrees_for_every_prior(cli, caplog):
     assert all(record["environment"]["compiled"] for record in records(kind="fit"))
 
 
-def test_a_rewritten_tanh_keeps_its_digits_at_every_size():
-    x = torch.logspace(-20, 3, 5000)
-    x = torch.cat([x, -x, torch.tensor([0.0, torch.inf, -torch.inf])])
-    rewritten = CPU_REWRITES[torch.ops.aten.tanh.default](x)
-    torch.testing.assert_close(rewritten.double(), x.double().tanh(), atol=0, rtol=2e-6)
+REWRITTEN = {
+    "tanh": torch.tanh,
+    "log1p": torch.log1p,
+    "softplus": torch.nn.functional.softplus,
+    "log_sigmoid_forward": torch.nn.functional.logsigmoid,
+    "logaddexp": lambda x: torch.logaddexp(x, -x) + torch.logaddexp(x.abs(), x.abs()),
+}
+
+
+def numbers_of_every_size():
+    x = torch.cat([torch.logspace(-20, 3, 5000), torch.tensor([0, 1, 1e30, torch.inf, torch.nan])])
+    return torch.cat([x, -x])
+
+
+def assert_has_single_precision(found, exact):
+    torch.testing.assert_close(found.double(), exact, atol=1e-37, rtol=2e-6, equal_nan=True)
+
+
+@pytest.mark.parametrize("name", REWRITTEN)
+def test_a_rewritten_function_keeps_its_digits_at_every_size(name):
+    x, function = numbers_of_every_size(), REWRITTEN[name]
+    traced = trace(function, [x])
+    assert f"aten.{name}." not in traced.graph.code
+    assert_has_single_precision(traced.graph(x, *traced.captured), function(x.double()))
+    assert f"aten.{name}." in trace(function, [x.double()]).graph.code
+
+
+def test_machine_code_keeps_those_digits(caplog):
+    def every_function(x):
+        return torch.stack([function(x) for function in REWRITTEN.values()])
+
+    x = numbers_of_every_size()
+    compiled = compiling.compiled_function(every_function, [x])
+    assert compiled is not every_function, caplog.text
+    assert_has_single_precision(compiled(x), every_function(x.double()))
 
 
 @pytest.mark.parametrize("sizes", [(1, 3, 4), (5, 1, 4), (5, 3, 1), (5, 3, 4)])
