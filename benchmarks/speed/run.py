@@ -119,9 +119,11 @@ def lanes_of(table: str, sized, compiled: bool) -> dict[str, tuple[Case, Entrant
             "1,781,710 weights": (replace(case, hidden=(1000, 986)), "gaussian"),
             "ten times the rows": (replace(case, rows=10 * case.rows), "gaussian"),
         }
+    endings = {False: "", True: ", compiled"} if compiled else {False: ""}
     return {
-        name: (case, Entrant(partial(product, case, prior=prior)))
+        name + ending: (case, Entrant(partial(product, case, prior=prior, compiled=compiles)))
         for name, (case, prior) in variants.items()
+        for compiles, ending in endings.items()
     }
 
 
@@ -132,9 +134,7 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--rounds", type=int, help="in place of each table's own; at least 2")
     parser.add_argument("--rows", type=int, help="rows in a round, in place of each table's own")
-    parser.add_argument(
-        "--compile", action="store_true", help="time compiled steps too, in the two step tables"
-    )
+    parser.add_argument("--compile", action="store_true", help="time compiled steps too")
     parser.add_argument("--profile", action="store_true", help="profile, in place of timing")
     options = parser.parse_args()
     device = choose_device(options.device)
