@@ -21,12 +21,13 @@ def test_the_memory_benchmark_runs():
 @pytest.mark.slow
 def test_the_speed_benchmark_runs():
     command = [sys.executable, ROOT / "benchmarks/speed/run.py", "--rows", "130", "--rounds", "2"]
-    command += ["--device", "cpu", "--only", "mlp-epoch", "mlp-predict"]
+    command += ["--device", "cpu", "--only", "mlp-epoch", "mlp-predict", "priors"]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     for name in ("spinbench", "floor", "peer"):
         times = [float(line.split("|")[2]) for line in lines if line.startswith(f"| {name}")]
         assert len(times) >= 2
         assert min(times) > 0
+    assert any(line.startswith("| scale-mixture") for line in lines)
 
 
 @pytest.mark.slow

@@ -14,7 +14,6 @@ import torch
 from contenders import Case, peer, product
 from race import Entrant, race
 
-from spinbench.contracts.registry import Registry
 from spinbench.runner.device import choose_device, computing_on, environment
 from spinbench.training.memory import keeping_freed_memory
 
@@ -26,6 +25,7 @@ CASES = {
     "mlp-predict": Case("predict", "mlp", 10_000, MNIST),
     "resnet-predict": Case("predict", "resnet20", 128, CIFAR),
 }
+PRIORS = ("gaussian", "ard", "student-t", "spike-and-slab", "horseshoe", "scale-mixture")
 # Many short rounds, as a shared machine's speed drifts. Fewer where one round is long.
 ROUNDS = {"mlp-epoch": 7, "mlp-predict": 7, "resnet-predict": 5, "resnet-ways": 5, "growth": 5}
 _USUAL_ROUNDS = 21
@@ -110,8 +110,7 @@ def lanes_of(table: str, sized, compiled: bool) -> dict[str, tuple[Case, Entrant
         # Several batches a round, as an epoch's first is never compiled.
         return ways_to_step(sized(replace(CASES["resnet-step"], rows=2048)))
     if table == "priors":
-        case, others = sized(CASES["mlp-step"]), Registry().names("prior")
-        variants = {name: (case, name) for name in ("gaussian", *others)}
+        variants = {name: (sized(CASES["mlp-step"]), name) for name in PRIORS}
     else:
         case = sized(replace(CASES["mlp-epoch"], rows=11_264))
         variants = {
@@ -134,7 +133,11 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--rounds", type=int, help="in place of each table's own; at least 2")
     parser.add_argument("--rows", type=int, help="rows in a round, in place of each table's own")
-    parser.add_argument("--compile", action="store_true", help="time compiled steps too")
+    parser.add_argument(
+        "--compile",
+        action="store_true",
+        help="time compiled steps too, in the step and priors tables",
+    )
     parser.add_argument("--profile", action="store_true", help="profile, in place of timing")
     options = parser.parse_args()
     device = choose_device(options.device)
@@ -151,7 +154,7 @@ def main() -> None:
                 profile(table, sized(CASES[table]), device)
             continue
         rounds = max(2, options.rounds or ROUNDS.get(table, _USUAL_ROUNDS))
-        compiled = options.compile and table.endswith("step")
+        compiled = options.compile and (table.endswith("-step") or table == "priors")
         compare(table, lanes_of(table, sized, compiled), device, rounds)
 
 

@@ -231,7 +231,10 @@ def test_the_latex_warns_of_partial_data(cli):
 
 def test_the_papers_figure_stands_in_the_row_of_ours_and_in_no_download(committed):
     repeats = (committed / "paper.html").read_text("utf-8")
-    (row,) = [row for row in repeats.split("<tr") if ">0.0711 " in row]
+    board = read_board(ROOT / "leaderboard").values()
+    (entry,) = [each for each in board if (each.suite, each.label) == ("mnist", "spin@0.3")]
+    ours = sum(run.metrics["nll"] for run in entry.runs) / len(entry.runs)
+    (row,) = [row for row in repeats.split("<tr") if f">{ours:.4f} " in row]
     assert all(text in row for text in (">spin@0.3<", ">0.0683<", ">0.9761<"))
     assert "0.0683" not in (committed / "results.md").read_text("utf-8")
 
