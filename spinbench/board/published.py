@@ -1,6 +1,7 @@
 """The figures of the SPIN paper, as it printed them. They are shown, and never ranked."""
 
 import csv
+import math
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
@@ -83,7 +84,7 @@ def agreement(entries: Sequence[Entry]) -> str:
     how_many = "all" if outdated == len(gaps) else outdated
     return (
         f"On {' and '.join(tasks)}, our {len(gaps)} runs of the paper's settings come within "
-        f"{100 * worst:.1f} points of its accuracies"
+        f"{math.ceil(1000 * worst) / 10} points of its accuracies"
         + (f", though {how_many} of them ran before a correction" if outdated else "")
         + ". Its other accuracies have not been run at full length."
     )

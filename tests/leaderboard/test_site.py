@@ -239,6 +239,18 @@ def test_the_papers_figure_stands_in_the_row_of_ours_and_in_no_download(committe
     assert "0.0683" not in (committed / "results.md").read_text("utf-8")
 
 
+def test_the_stated_distance_from_the_papers_accuracies_is_a_bound(committed):
+    printed = pd.read_csv(ROOT / "spinbench/board/published.csv").query("table == 'C-1'")
+    gaps = [
+        abs(sum(run.metrics["accuracy"] for run in entry.runs) / len(entry.runs) - accuracy)
+        for entry in read_board(ROOT / "leaderboard").values()
+        for accuracy in printed[printed.prior == entry.label].accuracy
+        if entry.suite == "mnist"
+    ]
+    (stated,) = re.findall(r"([\d.]+) points", (committed / "paper.html").read_text("utf-8"))
+    assert 100 * max(gaps) <= float(stated) < 100 * max(gaps) + 0.1
+
+
 def test_the_guides_have_the_repositorys_address_only_when_it_is_given(cli, monkeypatch):
     def pages():
         return {page: page.read_text("utf-8") for page in Path("site").rglob("*.html")}
