@@ -127,10 +127,8 @@ def test_the_conclusion_names_the_best_and_keeps_the_better_apart_from_the_worse
         rows += made_up_rows(label, BY_SEED + shift + JITTER)
     first, better, worse = Comparison(*lineups_of(rows)).conclusion().split(". ")
     assert "'best'" in first
-    assert "better" in better
-    assert better.endswith(": 'best', 'good'")
-    assert "worse" in worse
-    assert worse.endswith(": 'bad'.")
+    assert better == "Significantly better than 'gaussian': 'best', 'good'"
+    assert worse == "Significantly worse than 'gaussian': 'bad'."
 
 
 def test_better_follows_the_metrics_direction():

@@ -140,7 +140,11 @@ def numbers_of_every_size():
 
 
 def assert_has_single_precision(found, exact):
-    torch.testing.assert_close(found.double(), exact, atol=1e-37, rtol=2e-6, equal_nan=True)
+    underflows = (exact != 0) & (exact.abs() < torch.finfo().tiny)
+    assert (found[underflows].abs() <= torch.finfo().tiny).all()
+    torch.testing.assert_close(
+        found[~underflows].double(), exact[~underflows], atol=0, rtol=2e-6, equal_nan=True
+    )
 
 
 @pytest.mark.parametrize("name", REWRITTEN)
