@@ -75,7 +75,9 @@ def own_randomness() -> Iterator[None]:
         yield
     finally:
         for generator, state in zip(generators, states, strict=True):
-            generator.set_state(state)
+            # A device that a failed kernel has ruined refuses even this.
+            with suppress(torch.AcceleratorError):
+                generator.set_state(state)
 
 
 def environment(device: torch.device) -> dict[str, str | int | bool]:
