@@ -128,6 +128,6 @@ def _to_be_ranked(entry: Entry, standings: Sequence[Placing]) -> Iterator[str]:
     if all(standing.unranked for standing in standings):
         yield f"not ranked ({standings[0].unranked})."
     if "shortened" in entry.flags:
-        yield "trained for less than the suite says, so ranked among trials only. Drop --epochs."
+        yield "cut short by --epochs or --set, so ranked among trials only. Run it in full."
     if entry.partial:
         yield "read part of the data, so ranked among trials only. Drop --limit, or add the data."
