@@ -74,7 +74,8 @@ def agreement(entries: Sequence[Entry]) -> str:
     gaps = {
         entry.id: (entry, fmean(run.metrics["accuracy"] for run in entry.finished) - float(figure))
         for entry in entries
-        if entry.finished and (figure := reported_figure(entry, "accuracy"))
+        if entry.finished and "shortened" not in entry.flags
+        if (figure := reported_figure(entry, "accuracy"))
     }
     if not gaps:
         return "None of the paper's accuracies has been run here at full length."

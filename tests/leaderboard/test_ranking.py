@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from spinbench.board import titles
 from spinbench.board.folder import read_board
-from spinbench.board.published import reported_figure
+from spinbench.board.published import agreement, reported_figure
 from spinbench.board.standings import rank_entries
 from spinbench.board.titles import verdict
 from spinbench.reporting.statistics import Rank
@@ -82,7 +82,8 @@ def test_stored_entries_are_flagged_by_their_own_figures(committed):
     entries = [standing.entry for table in committed for standing in table.standings]
     (sampled,) = parsed(changed(made_up_entry("old", BY_SEED, "hmc"), {"metrics.r_hat": 2.7}))
     assert (sampled.runs[0].flags, "unconverged" in sampled.flags) == (None, True)
-    assert {"shortened" in e.flags for e in entries if e.suite == "cifar"} == {True}
+    cifar = {e.label: "shortened" in e.flags for e in entries if e.suite == "cifar"}
+    assert cifar == {"dense": False, "sparse@0.8": True, "spin@0.8": True}
     assert {flag for e in entries if e.suite == "mnist" for flag in e.flags} <= {"outdated"}
 
 
@@ -225,6 +226,13 @@ def test_the_papers_figure_goes_only_with_the_papers_settings(committed):
     under_the_elbo = ("tempering", "gaussian kl_weight=1.0")
     for other in (("mnist", "spin@max"), ("controls", "spin@0.7"), under_the_elbo):
         assert reported_figure(entries[other], "nll") is None
+
+
+def test_shortened_fine_tuning_does_not_count_as_the_papers_settings(committed):
+    entries = {(s.entry.suite, s.label): s.entry for table in committed for s in table.standings}
+    cut, whole = entries["cifar", "spin@0.8"], entries["mnist", "spin@0.3"]
+    assert reported_figure(cut, "accuracy") == "0.9043"
+    assert agreement([cut, whole]) == agreement([whole])
 
 
 def test_a_colder_posterior_has_its_own_table():
