@@ -14,6 +14,7 @@ from spinbench.errors import InputError, enumerated
 from spinbench.reporting.rows import as_tuned, resolve_row, selected_rows
 from spinbench.store.folder import RunFolder
 from spinbench.store.listing import ListedRow
+from spinbench.store.records import StageRecord
 
 _MOST_LABELS_SHOWN = 4
 
@@ -90,7 +91,7 @@ def _seed(run: RunFolder, listed: ListedRow | None, seed: int) -> dict[str, Any]
         status = "missing" if row.status == "pending" else message_without_paths(row.status)
         data = {role: fingerprint for role, fingerprint in listed.data.items() if fingerprint}
         return {"seed": seed, "status": status[:2000], "data": data}
-    fitted = run.stage(as_tuned(run, listed).fit).record() or scored
+    trained = _last_training(run, as_tuned(run, listed).fit) or scored
     numbers = {**row.metrics, "sparsity": row.sparsity}
     return {
         "seed": seed,
@@ -101,8 +102,18 @@ def _seed(run: RunFolder, listed: ListedRow | None, seed: int) -> dict[str, Any]
         "tuned": row.tuned,
         "seconds": row.seconds,
         "data": scored.inputs.data,
-        "environment": fitted.environment,
+        "environment": trained.environment,
     }
+
+
+def _last_training(run: RunFolder, name: str) -> StageRecord | None:
+    """The stage's record or, if it only took over a network, that of the stage that trained it."""
+    record = run.stage(name).record()
+    if record is None or record.training:
+        return record
+    planned = run.graph().get(name)
+    earlier = (_last_training(run, each) for each in reversed(planned.earlier if planned else []))
+    return next(filter(None, earlier), record)
 
 
 def shortfalls(board: Sequence[Entry], ids: Collection[str]) -> list[str]:

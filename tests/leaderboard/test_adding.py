@@ -6,6 +6,7 @@ from pathlib import Path
 
 from spinbench.board import folder as board
 from spinbench.board.submission import entries_of
+from spinbench.runner import device
 from spinbench.store.folder import RunFolder
 from support.suites import write_suite
 
@@ -44,3 +45,17 @@ def test_a_trial_of_the_contest_is_told_what_it_lacks(cli, real_data):
     for lacking in ("1 of the contest's 5 benchmarks", "2 of the contest's 8 seeds", "--epochs"):
         assert lacking in added
         assert lacking in validated
+
+
+def test_a_baseline_names_the_machine_that_trained_its_network(cli, monkeypatch):
+    def run_on(machine, **keys):
+        monkeypatch.setattr(device, "_processor", lambda: machine)
+        cli.run(write_suite(ood="[]", **keys), "--jobs", 1)
+
+    spin = '[{ name = "spin", sparsity = 0.1 }]'
+    run_on("first", priors=spin, baselines="[]")
+    run_on("second", priors='["gaussian"]', baselines='["dense", {name="sparse", sparsity=0.1}]')
+    entries = entries_of(RunFolder(Path("out")))
+    named = {entry.label: entry.runs[0].environment["hardware"] for entry in entries}
+    expected = {"dense": "first", "sparse@0.1": "first", "gaussian": "second"}
+    assert expected.items() <= named.items()
