@@ -105,15 +105,8 @@ def test_what_cannot_be_compiled_runs_as_written(cli, graphs, caplog, scale, rea
     assert reason in caplog.text
 
 
-def every_third(like):
-    return (torch.arange(like.numel(), device=like.device) % 3 == 0).to(like.dtype).view_as(like)
-
-
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_machine_code_agrees_too(cli, device, caplog, monkeypatch):
-    if device == "cuda":
-        # There the compiler has its own form of bernoulli, and torch 2.11 may reorder draws.
-        monkeypatch.setattr(torch, "bernoulli", every_third)
+def test_machine_code_agrees_too(cli, device, caplog):
     suite = write_suite(
         protocol='"paper"',
         priors='[{ name = "gaussian", method = { name = "mean-field", estimator = "flipout" } }]',

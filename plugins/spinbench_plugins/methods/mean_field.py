@@ -114,7 +114,9 @@ class _Flipping(TorchFunctionMode):
         shape[0], shape[axis] = len(like), like.shape[axis]
         key = (*use, shape[0], shape[axis])
         if key not in self._signs:
-            self._signs[key] = 2 * torch.bernoulli(like.new_full(shape, 0.5)) - 1
+            # Not `bernoulli`, which gives other numbers on CUDA once it is compiled.
+            heads = torch.rand(shape, device=like.device) < 0.5
+            self._signs[key] = 2 * heads.to(like.dtype) - 1
         return self._signs[key].view(shape)
 
 
