@@ -138,8 +138,9 @@ class Segmentation(Likelihood):
     per_pixel = True
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        total = F.cross_entropy(outputs, targets.long(), ignore_index=VOID, reduction="sum")
-        return total / (targets != VOID).sum().clamp(min=1)
+        # Summed apart, since on CUDA the loss's own sum adds up in no fixed order.
+        losses = F.cross_entropy(outputs, targets.long(), ignore_index=VOID, reduction="none")
+        return losses.sum() / (targets != VOID).sum().clamp(min=1)
 
     def predictive(self, outputs: Tensor, average: Averaging) -> Distribution:
         return Classification().predictive(outputs.movedim(2, -1), average)

@@ -12,9 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import spinbench
-from spinbench import DataInfo, Split
+from spinbench import VOID, DataInfo, Split
 from spinbench.bayes.task_network import TaskNetwork
 from spinbench.data.pixels import resized
+from spinbench.metrics.likelihoods import Segmentation
 from spinbench.runner.device import repeatable_float32
 from spinbench.training.loop import Loop, Objective
 from spinbench_plugins.models.convolutional import ChannelsLast, ResidualBlock
@@ -192,3 +193,17 @@ def test_running_out_of_memory_names_the_setting(cli, when, failure, advice):
                 return Greedy(64, data.outputs)
     """)
     assert advice in cli.run(write_suite(plugins=plugins, model='"big"'), status=1)[0]["status"]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_loss_is_torchs_mean_by_kernels_that_repeat(device):
+    torch.manual_seed(0)
+    outputs, targets = torch.randn(4, 3, 96, 96), torch.randint(3, (4, 96, 96))
+    targets[:, :10] = VOID
+    expected = nn.functional.cross_entropy(outputs.double(), targets, ignore_index=VOID)
+    with repeatable_float32(torch.device(device)):
+        if device == "cuda":
+            torch.use_deterministic_algorithms(True, warn_only=False)
+        loss = Segmentation().loss(outputs.to(device).requires_grad_(), targets.to(device))
+        loss.backward()
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
