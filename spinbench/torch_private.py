@@ -1,6 +1,7 @@
 """Every use of a name that torch keeps private. Check this file when torch is upgraded."""
 
 import logging
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -110,7 +111,9 @@ def compile_graph(graph: fx.GraphModule, examples: Sequence[Tensor]) -> Callable
         "cpp_wrapper": not examples[0].is_cuda,
         "cpp.enable_floating_point_contract_flag": "fast",
     }
-    with torch.no_grad():
+    with torch.no_grad(), warnings.catch_warnings():
+        # A stage multiplies matrices in full float32 on purpose, whatever its user has set.
+        warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")
         compiled: Callable[..., Tensor] = _inductor.compile(graph, list(examples), options)
     return compiled
 

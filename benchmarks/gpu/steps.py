@@ -184,8 +184,8 @@ def main() -> None:
         if len(row_seconds) == len(CIFAR_CASES):
             estimate = (
                 f"At these speeds `cifar` takes about {spell_hours(cifar_hours(row_seconds))} if "
-                "every pruning step runs all of its epochs. That leaves out augmentation, and "
-                "costs every prior as the Gaussian."
+                "every pruning step runs all of its epochs. That leaves out augmentation and "
+                "compiling, and costs every prior as the Gaussian."
             )
         if device.type == "cpu":
             estimate += " In a rehearsal, at two rows a batch, these figures mean nothing."

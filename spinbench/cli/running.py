@@ -54,7 +54,7 @@ def run(
         bool | None,
         Option(
             "--compile/--no-compile",
-            help="Compile every training step, or none.  [default: long stages on a CPU]",
+            help="Compile every training step, or none.  [default: long stages of small networks]",
             show_default=False,
         ),
     ] = None,

@@ -60,6 +60,9 @@ def run_phases(
             say(f"Sharing {counted(len(own_goals), 'row')} among up to {processes} workers.")
         Pool(session, own_goals, observer).run(assignments, here)
 
+    if whole.compiled is None and devices[0].type == "cuda" and not whole.request.is_portable:
+        # Only a worker could go on after a failed capture, and it could not load these plugins.
+        whole = replace(whole, compiled=False)
     small: dict[Stage, None] = {}
     if jobs is None and cores > len(devices) and whole.request.is_portable:
         small = dict.fromkeys(goal for goal in goals if is_small(session.operations(goal)))

@@ -6,6 +6,7 @@ import shutil
 import struct
 from collections.abc import Callable, Sequence
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -32,21 +33,22 @@ _ELF_HEADER = struct.Struct("<5s35xQ10xHH")
 def repays_compiling(module: nn.Module, device: torch.device, steps: int, plain: bool) -> bool:
     """Whether a stage compiles unasked. It rests on the stage alone, so that a rerun repeats it.
 
-    On a CPU, small networks of linear layers gain, and so do small convolutional ones with
-    BatchNorm, whose passes over memory are fused. A GPU never compiles unasked.
+    Small networks of linear layers gain, and so do small convolutional ones with BatchNorm. On a
+    CPU their passes over memory are fused, and on CUDA their kernels become one launch.
     """
     enough = _PLAIN_STEPS_THAT_REPAY if plain else _BAYESIAN_STEPS_THAT_REPAY
-    if device.type != "cpu" or steps < enough:
+    if steps < enough:
         return False
     is_small = sum(each.numel() for each in module.parameters()) <= _MOST_WEIGHTS_THAT_GAIN
     kinds = {kind_of(layer) for layer in module.modules()} - {None, "linear"}
     normalizers = {type(layer) for layer in module.modules()} & {nn.BatchNorm2d, nn.LayerNorm}
     gains = not kinds or (kinds, normalizers) == ({"convolution"}, {nn.BatchNorm2d})
-    return is_small and gains and _has_compiler()
+    return is_small and gains and _has_compiler(device)
 
 
-def _has_compiler() -> bool:
-    return shutil.which(os.environ.get("CXX", "g++")) is not None
+def _has_compiler(device: torch.device) -> bool:
+    is_served = device.type == "cpu" or (device.type == "cuda" and find_spec("triton") is not None)
+    return is_served and shutil.which(os.environ.get("CXX", "g++")) is not None
 
 
 def check_compiler(device: torch.device) -> None:
@@ -119,7 +121,7 @@ class CompiledStep:
 
 
 def calls_repay_compiling(device: torch.device, calls: int) -> bool:
-    return device.type == "cpu" and calls >= _CALLS_THAT_REPAY and _has_compiler()
+    return device.type == "cpu" and calls >= _CALLS_THAT_REPAY and _has_compiler(device)
 
 
 def compiled_function(

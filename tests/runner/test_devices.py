@@ -15,6 +15,7 @@ from spinbench.runner import device as devices
 from spinbench.runner import pool
 from spinbench.runner.device import cuda_switches, repeatable_float32
 from spinbench.training import compiling
+from spinbench_plugins.priors.gaussian import Gaussian
 from support.suites import records, untimed, write_plugin, write_suite
 
 CUDA = torch.device("cuda", 0)
@@ -284,3 +285,18 @@ def test_a_failed_capture_is_finished_uncompiled_in_a_new_worker(cli, device, mo
     first, again, finisher = Path("fitters").read_text().split()
     assert first != again == finisher
     assert untimed(cli.rows()) == untimed(cli.rows("plain"))
+
+
+class Narrow(Gaussian):
+    version = "1"
+
+
+@pytest.mark.parametrize(("plugins", "compiled"), [([], None), ([Narrow], False)])
+def test_a_gpu_compiles_unasked_only_where_a_worker_could_take_over(
+    placed, monkeypatch, plugins, compiled
+):
+    given = set()
+    monkeypatch.setattr(pool.Pool, "run", lambda _, to, here: given.update(a.compiled for a in to))
+    suite = write_suite(model='"resnet20"')
+    spinbench.run(suite, "out", device="cuda", plugins=plugins, progress=False)
+    assert given == {compiled}

@@ -233,7 +233,15 @@ def test_every_prior_traces_as_one_graph(prior):
 @pytest.mark.parametrize(
     ("name", "compiles"), [("mlp", True), ("resnet20", True), ("lenet", False), ("resnet18", False)]
 )
-def test_which_networks_compile_unasked_at_the_published_length(name, compiles):
+def test_which_networks_compile_unasked_at_the_published_length(name, compiles, monkeypatch):
     model = Registry().choose("model", name, {}, Place("")).plugin
     network = model.build(spinbench.DataInfo("classification", (3, 32, 32), 10))
-    assert compiling.repays_compiling(network, torch.device("cpu"), 90 * 352, True) == compiles
+
+    def devices_that_compile():
+        devices = map(torch.device, ("cpu", "cuda", "mps"))
+        return [d.type for d in devices if compiling.repays_compiling(network, d, 90 * 352, True)]
+
+    monkeypatch.setattr(compiling, "find_spec", {"triton": "installed"}.get)
+    assert devices_that_compile() == (["cpu", "cuda"] if compiles else [])
+    monkeypatch.setattr(compiling, "find_spec", {}.get)
+    assert devices_that_compile() == (["cpu"] if compiles else [])
