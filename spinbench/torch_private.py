@@ -111,6 +111,9 @@ def compile_graph(graph: fx.GraphModule, examples: Sequence[Tensor]) -> Callable
         "cpp_wrapper": not examples[0].is_cuda,
         "cpp.enable_floating_point_contract_flag": "fast",
     }
+    if examples[0].is_cuda:
+        # With these, torch 2.11 makes a step's random draws in another order than as written.
+        options |= {"reorder_for_locality": False, "reorder_for_peak_memory": False}
     with torch.no_grad(), warnings.catch_warnings():
         # A stage multiplies matrices in full float32 on purpose, whatever its user has set.
         warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")
