@@ -70,22 +70,33 @@ def reported_columns(table: Table) -> list[str]:
 
 
 def agreement(entries: Sequence[Entry]) -> str:
-    """Whether the paper reproduces, in a sentence or two, from the accuracies that both have."""
+    """Whether the paper reproduces, in a few sentences, from the accuracies that both have."""
     gaps = {
         entry.id: (entry, fmean(run.metrics["accuracy"] for run in entry.finished) - float(figure))
         for entry in entries
-        if entry.finished and "shortened" not in entry.flags
-        if (figure := reported_figure(entry, "accuracy"))
+        if entry.finished and (figure := reported_figure(entry, "accuracy"))
     }
-    if not gaps:
+    whole = [(entry, gap) for entry, gap in gaps.values() if "shortened" not in entry.flags]
+    # They are named, or a rival's agreement on the same data would pass for theirs.
+    left_out = "".join(
+        f" That leaves out {entry.label} on {_task(entry)}, whose training was cut short, "
+        f"and which is {abs(100 * gap):.1f} points {'below' if gap < 0 else 'above'} the paper."
+        for entry, gap in gaps.values()
+        if "shortened" in entry.flags
+    )
+    if not whole:
         return "None of the paper's accuracies has been run here at full length."
-    tasks = sorted({TASKS.get(e.plugins.task.name, e.plugins.task.name) for e, _ in gaps.values()})
-    worst = max(abs(gap) for _, gap in gaps.values())
-    outdated = sum(bool(entry.outdated_by) for entry, _ in gaps.values())
-    how_many = "all" if outdated == len(gaps) else outdated
+    tasks = sorted({_task(entry) for entry, _ in whole})
+    worst = max(abs(gap) for _, gap in whole)
+    outdated = sum(bool(entry.outdated_by) for entry, _ in whole)
+    how_many = "all" if outdated == len(whole) else outdated
     return (
-        f"On {' and '.join(tasks)}, our {len(gaps)} runs of the paper's settings come within "
+        f"On {' and '.join(tasks)}, our {len(whole)} runs of the paper's settings come within "
         f"{math.ceil(1000 * worst) / 10} points of its accuracies"
         + (f", though {how_many} of them ran before a correction" if outdated else "")
-        + ". Its other accuracies have not been run at full length."
+        + f".{left_out} Its other accuracies have not been run at full length."
     )
+
+
+def _task(entry: Entry) -> str:
+    return TASKS.get(entry.plugins.task.name, entry.plugins.task.name)

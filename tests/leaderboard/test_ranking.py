@@ -83,7 +83,7 @@ def test_stored_entries_are_flagged_by_their_own_figures(committed):
     (sampled,) = parsed(changed(made_up_entry("old", BY_SEED, "hmc"), {"metrics.r_hat": 2.7}))
     assert (sampled.runs[0].flags, "unconverged" in sampled.flags) == (None, True)
     cifar = {e.label: "shortened" in e.flags for e in entries if e.suite == "cifar"}
-    assert cifar == {"dense": False, "sparse@0.8": True, "spin@0.8": True}
+    assert cifar == {"dense": False, "gaussian": False, "sparse@0.8": True, "spin@0.8": True}
     assert {flag for e in entries if e.suite == "mnist" for flag in e.flags} <= {"outdated"}
 
 

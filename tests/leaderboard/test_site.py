@@ -240,15 +240,24 @@ def test_the_papers_figure_stands_in_the_row_of_ours_and_in_no_download(committe
 
 
 def test_the_stated_distance_from_the_papers_accuracies_is_a_bound(committed):
-    printed = pd.read_csv(ROOT / "spinbench/board/published.csv").query("table == 'C-1'")
-    gaps = [
-        abs(sum(run.metrics["accuracy"] for run in entry.runs) / len(entry.runs) - accuracy)
+    printed = pd.read_csv(ROOT / "spinbench/board/published.csv")
+    printed = printed.query("table == 'C-1' or (table == 'B-1' and model == 'resnet20')")
+    printed["label"] = printed.prior + printed.sparsity.map("@{}".format).replace("@nan", "")
+    gaps = {
+        (entry.suite, entry.label): 100 * (mean - row.accuracy)
         for entry in read_board(ROOT / "leaderboard").values()
-        for accuracy in printed[printed.prior == entry.label].accuracy
-        if entry.suite == "mnist"
-    ]
-    (stated,) = re.findall(r"([\d.]+) points", (committed / "paper.html").read_text("utf-8"))
-    assert 100 * max(gaps) <= float(stated) < 100 * max(gaps) + 0.1
+        if entry.suite in ("mnist", "cifar")
+        for mean in [sum(run.metrics["accuracy"] for run in entry.runs) / len(entry.runs)]
+        for row in printed.itertuples()
+        if (row.task, row.label) == (entry.plugins.task.name, entry.label)
+    }
+    page = (committed / "paper.html").read_text("utf-8")
+    shortfall = -gaps.pop(("cifar", "spin@0.8"))
+    assert re.search(rf"leaves out spin@0.8 on CIFAR-10, [^.]* {shortfall:.1f} points below", page)
+    ((runs, stated),) = re.findall(r"our (\d+) runs [^.]* within ([\d.]+) points", page)
+    worst = max(map(abs, gaps.values()))
+    assert int(runs) == len(gaps)
+    assert worst <= float(stated) < worst + 0.1
 
 
 def test_the_guides_have_the_repositorys_address_only_when_it_is_given(cli, monkeypatch):
