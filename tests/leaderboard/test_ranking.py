@@ -232,7 +232,9 @@ def test_shortened_fine_tuning_does_not_count_as_the_papers_settings(committed):
     entries = {(s.entry.suite, s.label): s.entry for table in committed for s in table.standings}
     cut, whole = entries["cifar", "spin@0.8"], entries["mnist", "spin@0.3"]
     assert reported_figure(cut, "accuracy") == "0.9043"
-    assert agreement([cut, whole]) == agreement([whole])
+    first, second, *_ = agreement([cut, whole]).split(". ")
+    assert first == agreement([whole]).split(". ")[0]
+    assert second.startswith("That leaves out spin@0.8 on CIFAR-10")
 
 
 def test_a_colder_posterior_has_its_own_table():
