@@ -14,7 +14,7 @@ from spinbench.errors import InputError, enumerated
 from spinbench.reporting.rows import as_tuned, resolve_row, selected_rows
 from spinbench.store.folder import RunFolder
 from spinbench.store.listing import ListedRow
-from spinbench.store.records import StageRecord
+from spinbench.store.records import PlannedStage, StageRecord
 
 _MOST_LABELS_SHOWN = 4
 
@@ -25,13 +25,14 @@ def entries_of(run: RunFolder, only: Mapping[str, Any] | None = None) -> list[En
     groups: dict[tuple[str, ...], list[ListedRow]] = {}
     for row in selected_rows(run, only):
         groups.setdefault((row.suite, row.benchmark, row.label), []).append(row)
-    entries = [_entry(run, rows) for rows in groups.values()]
+    graph = run.graph()
+    entries = [_entry(run, graph, rows) for rows in groups.values()]
     if all(seed.status == "missing" for entry in entries for seed in entry.runs):
         raise InputError(f"{run.path}: nothing has finished yet. Repeat its `spinbench run`.")
     return entries
 
 
-def _entry(run: RunFolder, rows: Sequence[ListedRow]) -> Entry:
+def _entry(run: RunFolder, graph: Mapping[str, PlannedStage], rows: Sequence[ListedRow]) -> Entry:
     first, by_seed = rows[0], {row.seed: row for row in rows}
     declared, settings = first.declared, first.settings.model_dump(mode="json")
     plugins = {kind: settings.pop(kind) for kind in Plugins.model_fields}
@@ -60,7 +61,7 @@ def _entry(run: RunFolder, rows: Sequence[ListedRow]) -> Entry:
         "data_differ_by_seed": first.settings.task != declared.task,
         "test_ratio": first.test_ratio or 0.0,
         "seeds": seeds,
-        "runs": [_seed(run, by_seed.get(seed), seed) for seed in seeds],
+        "runs": [_seed(run, graph, by_seed.get(seed), seed) for seed in seeds],
     }
     entry = without_paths(entry, local_paths([plugins, settings, first.tune]))
     entry["command"] = reproducing_command(entry, first.limit)
@@ -82,7 +83,9 @@ def _is_shorter(training: TrainingSettings, epochs: int, passes: int | None) -> 
     return training.epochs * training.passes < epochs * (passes or training.passes)
 
 
-def _seed(run: RunFolder, listed: ListedRow | None, seed: int) -> dict[str, Any]:
+def _seed(
+    run: RunFolder, graph: Mapping[str, PlannedStage], listed: ListedRow | None, seed: int
+) -> dict[str, Any]:
     if listed is None:
         return {"seed": seed, "status": "missing"}
     row = resolve_row(run, listed)
@@ -91,7 +94,7 @@ def _seed(run: RunFolder, listed: ListedRow | None, seed: int) -> dict[str, Any]
         status = "missing" if row.status == "pending" else message_without_paths(row.status)
         data = {role: fingerprint for role, fingerprint in listed.data.items() if fingerprint}
         return {"seed": seed, "status": status[:2000], "data": data}
-    trained = _last_training(run, as_tuned(run, listed).fit) or scored
+    trained = _last_training(run, graph, as_tuned(run, listed).fit) or scored
     numbers = {**row.metrics, "sparsity": row.sparsity}
     return {
         "seed": seed,
@@ -106,13 +109,14 @@ def _seed(run: RunFolder, listed: ListedRow | None, seed: int) -> dict[str, Any]
     }
 
 
-def _last_training(run: RunFolder, name: str) -> StageRecord | None:
+def _last_training(
+    run: RunFolder, graph: Mapping[str, PlannedStage], name: str
+) -> StageRecord | None:
     """The stage's record or, if it only took over a network, that of the stage that trained it."""
     record = run.stage(name).record()
-    if record is None or record.training:
+    if record is None or record.training or name not in graph:
         return record
-    planned = run.graph().get(name)
-    earlier = (_last_training(run, each) for each in reversed(planned.earlier if planned else []))
+    earlier = (_last_training(run, graph, each) for each in reversed(graph[name].earlier))
     return next(filter(None, earlier), record)
 
 

@@ -48,7 +48,7 @@ def test_the_board_pins_what_the_suite_says(real_data):
     with session.running():
         session.prepare()
         session.begin()
-    entries = [_entry(session.folder, [row]) for row in session.folder.rows()]
+    entries = [_entry(session.folder, {}, [row]) for row in session.folder.rows()]
     found = {(e.plugins.method.name, digest_of_conditions(e)) for e in entries}
     assert found == {(m, one) for m, digests in rules.CONTEST_CONDITIONS.items() for one in digests}
     assert {(*one.lacks,) for one in contenders(entries)} == {("has 0 of the contest's 8 seeds",)}
