@@ -138,7 +138,9 @@ def handicap(found: Sequence[Contender]) -> float | None:
 def _contender(
     method: str, entries: Sequence[Entry], references: dict[tuple[str, str], Entry]
 ) -> Contender:
-    by_benchmark, gains, lacks = {_benchmark(entry): entry for entry in entries}, {}, []
+    # Of two runs of the same chains, the one that could go on for longer stands.
+    by_benchmark = {_benchmark(entry): entry for entry in sorted(entries, key=_budget)}
+    gains, lacks = {}, []
     for name, entry in by_benchmark.items():
         reference = references.get((method, name))
         if own := list(_lacks(entry, reference)):
@@ -195,10 +197,16 @@ def _conditions(entry: Entry) -> dict[str, Any]:
     }
     flat = {f"{name}.{key}": v for name, table in tables.items() for key, v in table.items()}
     del flat["evaluate.batch_size"]
+    flat.pop(f"method.{rules.CONTEST_BUDGET}", None)
     general = {key: settings.get(key) for key in ("precision", "train_share")}
     if _benchmark(entry) in rules.CONTEST_CLASSIFICATIONS:
         flat = _without_noise(flat)
     return {**flat, **general, "protocol": entry.protocol}
+
+
+def _budget(entry: Entry) -> int:
+    budget = entry.plugins.method.options.get(rules.CONTEST_BUDGET)
+    return budget if isinstance(budget, int) else 0
 
 
 def _without_noise(conditions: dict[str, Any]) -> dict[str, Any]:
@@ -215,7 +223,7 @@ def _benchmark(entry: Entry) -> str:
 
 def _identity(entry: Entry) -> str:
     """What an entrant's entries have in common."""
-    plugins = entry.plugins.model_dump(exclude={"task", "ood"})
+    plugins = entry.plugins.model_dump(exclude={"task": True, "ood": True, "method": {"options"}})
     conditions = _without_noise(_conditions(entry))
     return digest([entry.label, plugins, entry.tune, entry.sparsity, conditions])
 
@@ -247,6 +255,11 @@ def verdict_tables(found: Sequence[Contender]) -> list[TextTable]:
         gains += [(c, "overall", c.overall) for c in alike if c.overall]
         body = [[one.label, name, str(gain), gain.verdict] for one, name, gain in gains]
         notes = [f"No verdict on {c.label}: it {', and '.join(c.lacks)}." for c in alike if c.lacks]
+        if any(gain.unconverged for _, _, gain in gains):
+            notes.append(
+                "You may run an unconverged benchmark again with a higher "
+                f"`{rules.CONTEST_BUDGET}` for hmc. The longer run then counts."
+            )
         title = (
             f"The contest under {alike[0].method}: nats a row gained over the Gaussian prior, "
             "± the half-width of the 95 % interval"

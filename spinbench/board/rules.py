@@ -20,8 +20,10 @@ CONTEST_TASKS: dict[str, dict[str, object]] = {
 CONTEST_CLASSIFICATIONS = ("Spambase", "MNIST")
 CONTEST_METHODS = {"hmc": "exact inference", "mean-field": "mean field"}
 CONTEST_REFERENCE = {"name": "gaussian", "std": 1.0}
+CONTEST_BUDGET = "doublings"
+"""The one option of `hmc` that an entrant may choose. It changes no fit that has converged."""
 CONTEST_CONDITIONS = {
-    "hmc": ("a3f3d1358de3", "127316c30303"),
+    "hmc": ("2ccbbfd3176e", "9e38d32a71d2"),
     "mean-field": ("fe485a9a6cf5", "cad8e51b7fe0"),
     "dense": ("4d0cceb81abb", "ca3061d3fa71"),
     "ensemble": ("3d7a3898fa6b", "0b5c8dd8c04f"),

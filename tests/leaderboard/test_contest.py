@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,13 @@ from scipy import stats
 
 from spinbench import DataSource
 from spinbench.board import rules
-from spinbench.board.contest import Gain, contenders, digest_of_conditions, shipped_references
+from spinbench.board.contest import (
+    Gain,
+    contenders,
+    digest_of_conditions,
+    shipped_references,
+    verdict_tables,
+)
 from spinbench.board.folder import read_board
 from spinbench.board.site import build_site
 from spinbench.board.submission import _entry
@@ -22,7 +29,7 @@ from spinbench_plugins.tasks.mnist import Mnist
 from spinbench_plugins.tasks.uci import Spambase, Uci
 from support.boards import changed, parsed
 from support.programs import browser_page
-from support.suites import write_suite
+from support.suites import ROOT, write_suite
 
 SPREAD = np.array([-1.5, -1, -0.5, 0, 0, 0.5, 1, 1.5])
 
@@ -130,6 +137,27 @@ def test_an_entry_made_otherwise_has_no_verdict(changes, lack):
     (one,) = contenders(parsed(*entrant("mine", 0.1, **changes)))
     assert one.overall is None
     assert lack in " ".join(one.lacks)
+
+
+@pytest.mark.parametrize("benchmark", range(5))
+def test_an_unconverged_benchmark_gives_way_to_a_longer_run_of_it(benchmark):
+    entries = entrant("mine", 0.1)
+    entries[benchmark]["runs"][3]["metrics"]["r_hat_95"] = 1.3
+    entries[benchmark]["runs"][3]["flags"] = ["unconverged"]
+    for doublings, verdict in ((5, "unconverged"), (8, "better")):
+        again = entrant("mine", 0.1, **{"plugins.method.options.doublings": doublings})
+        found = contenders(parsed(*entries, again[benchmark]))
+        assert [one.overall.verdict for one in found] == [verdict]
+        (table,) = verdict_tables(found)
+        assert ("doublings" in " ".join(table.notes)) == (verdict == "unconverged")
+
+
+def test_the_tutorials_longer_run_differs_from_the_suite_in_doublings_alone():
+    (written,) = re.findall(r"--set '(methods=.*)'", (ROOT / "docs/tutorial.md").read_text("utf-8"))
+    (longer,) = tomllib.loads(written)["methods"]
+    usual = tomllib.loads((ROOT / "suites/contest.toml").read_text("utf-8"))["methods"][0]
+    assert longer.pop("doublings") > usual.pop("doublings")
+    assert longer == usual
 
 
 def test_no_other_entry_changes_a_verdict_and_the_first_screen_says_the_answer():

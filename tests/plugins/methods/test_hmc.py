@@ -279,6 +279,16 @@ def test_a_fit_that_diverges_goes_on_with_shorter_steps(monkeypatch):
     assert doubled.divergent_share < 0.05
 
 
+def test_more_doublings_leave_a_converged_fit_as_it_is():
+    """The contest ranks entries together that differ in this."""
+    few, many = (
+        fit_rows(np.eye(3), np.zeros(3), "gaussian", {**many_chains(50, 8), "doublings": n})[1]
+        for n in (2, 8)
+    )
+    assert "unconverged" not in few["flags"]
+    assert (few.nll, few.gradients) == (many.nll, many.gradients)
+
+
 class Pinned(spinbench.Prior):
     """One weight is held far from where chains start, and the others are free."""
 
