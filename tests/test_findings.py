@@ -39,6 +39,17 @@ def test_each_interval_in_the_prose_is_one_of_a_table():
     assert in_prose <= in_tables
 
 
+@pytest.mark.parametrize("name", ["docs/results.md", "README.md"])
+def test_the_cifar_accuracies_in_the_prose_are_the_entries(name):
+    entries = [e for e in read_board(ROOT / "leaderboard").values() if e.suite == "cifar"]
+    found = {entry.label: entry.runs[0].metrics["accuracy"] for entry in entries}
+    text = (ROOT / name).read_text("utf-8")
+    (sentence,) = re.findall(r"SPIN's accuracy is (.*?)(?:where the paper|$)", text, re.M)
+    stated = list(map(float, re.findall(r"0\.\d+", sentence)))
+    assert len(stated) >= 2
+    assert stated == [found[label] for label in ("spin@0.8", "gaussian", "dense")][: len(stated)]
+
+
 def test_a_gain_over_a_baseline_is_paired_by_seed():
     board = [e for e in read_board(ROOT / "leaderboard").values() if e.suite == "contest"]
     ensemble, student = (
