@@ -102,7 +102,13 @@ def compile_cache() -> Path:
 def compile_graph(graph: fx.GraphModule, examples: Sequence[Tensor]) -> Callable[..., Tensor]:
     """Machine code for a graph, which torch keeps on disk for later runs."""
     from torch import _inductor
+    from torch._inductor.lowering import lowerings, needs_realized_inputs
 
+    # torch notes this of an unknown operation only on meeting it. A process's first graph with one
+    # would then be fused, and so rounded, differently from the later ones.
+    for node in graph.graph.nodes:
+        if isinstance(node.target, torch._ops.OpOverload) and node.target not in lowerings:
+            needs_realized_inputs.add(node.target)
     logging.getLogger("torch.utils.cpp_extension").addFilter(_is_news)
     options = {
         # The compiler's own random numbers are far slower on a CPU than torch's.

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 import spinbench
 from spinbench.contracts.options import Place
 from spinbench.contracts.registry import Registry
+from spinbench.torch_private import compile_graph
 from spinbench.training import compiling
 from spinbench.training.tracing import trace
 from spinbench_plugins.methods.mean_field import FlipoutNetwork
@@ -164,6 +165,31 @@ def test_machine_code_keeps_those_digits(caplog):
     compiled = compiling.compiled_function(every_function, [x])
     assert compiled is not every_function, caplog.text
     assert_has_single_precision(compiled(x), every_function(x.double()))
+
+
+def test_the_first_compilation_of_a_process_is_like_its_later_ones(monkeypatch):
+    """Otherwise a fit's rounding would depend on which fits ran before it."""
+
+    @torch.library.custom_op("spinbench_tests::unknown", mutates_args=())
+    def unknown(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    def function(x, y):
+        shared = x * y + x
+        return (shared * 2).sum() + unknown(shared)
+
+    def stop_before_building(lowered):
+        raise RuntimeError(str([(b.get_size(), [*b.get_read_names()]) for b in lowered.buffers]))
+
+    unknown.register_fake(torch.empty_like)
+    monkeypatch.setattr("torch._inductor.graph.GraphLowering.codegen", stop_before_building)
+    arguments, plans = [torch.ones(50), torch.ones(50)], []
+    for _ in range(2):
+        traced = trace(function, arguments)
+        with pytest.raises(RuntimeError, match=r"\[50\]") as stopped:
+            compile_graph(traced.graph, [*arguments, *traced.captured])
+        plans.append(str(stopped.value))
+    assert plans[0] == plans[1]
 
 
 @pytest.mark.parametrize("sizes", [(1, 3, 4), (5, 1, 4), (5, 3, 1), (5, 3, 4)])
